@@ -1,0 +1,1 @@
+"""What acts: decisions, the scheduler, the controller, the agent and the simulator."""

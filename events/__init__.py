@@ -1,0 +1,1 @@
+"""Event and request types, their encoding, and the log that stores them."""

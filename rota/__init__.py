@@ -1,0 +1,1 @@
+"""Rota: a batch scheduler whose only source of truth is an event log."""

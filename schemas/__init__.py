@@ -1,0 +1,1 @@
+"""The Avro schemas of the events: the public contract. `make schemas` writes them."""
