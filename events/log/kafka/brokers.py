@@ -1,0 +1,153 @@
+"""Requests to Kafka's brokers: routed, retried, and always bounded in time.
+
+This uses kafka-python's connections and protocol classes on the calling thread. Its consumer
+would queue every seek and offset query behind a waiting prefetch, and it hides from a static
+group member that another has taken its name.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from kafka import errors
+from kafka.net.compat import KafkaNetClient
+from kafka.protocol.metadata import CoordinatorType, FindCoordinatorRequest, MetadataRequest
+
+from rota.events.log import MAX_RECORD_BYTES, LogError
+
+# No attempt starts after PATIENCE_S and none outlasts REQUEST_TIMEOUT_S: an outage shows in 9 s.
+PATIENCE_S = 5.0
+REQUEST_TIMEOUT_S = 4.0
+MAX_BACKOFF_S = 0.25
+MAX_BATCH_BYTES = MAX_RECORD_BYTES + 2**16
+
+T = TypeVar("T")
+
+
+class Unreachable(LogError):
+    """Every attempt failed in a way that may pass."""
+
+
+def connection_settings(bootstrap: str) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": bootstrap.split(","),
+        "client_id": "rota",
+        "reconnect_backoff_max_ms": 500,
+        "receive_message_max_bytes": 4 * MAX_BATCH_BYTES,
+    }
+
+
+def check(error_code: int, detail: str | None = None) -> None:
+    if error_code:
+        error = errors.for_code(error_code)
+        raise error(detail) if detail else error()
+
+
+class Brokers:
+    """One thread at a time may use it. Setting `interrupt` ends a wait with `Unreachable`."""
+
+    def __init__(self, bootstrap: str, interrupt: threading.Event | None = None) -> None:
+        self._bootstrap = bootstrap
+        self._interrupt = interrupt or threading.Event()
+        self._client = KafkaNetClient(
+            **connection_settings(bootstrap),
+            request_timeout_ms=REQUEST_TIMEOUT_S * 1000,
+            socket_connection_setup_timeout_ms=REQUEST_TIMEOUT_S * 1000,
+            socket_connection_setup_timeout_max_ms=REQUEST_TIMEOUT_S * 1000,
+        )
+        self._manager = self._client._manager
+        self._topics: dict[str, Any] = {}
+        self._coordinators: dict[tuple[int, str], int] = {}
+
+    def retry(self, attempt: Callable[[], T], patience_s: float = PATIENCE_S) -> T:
+        """The result of the first attempt that works. The driver's errors end here."""
+        deadline = time.monotonic() + patience_s
+        backoff_s = 0.002
+        while True:
+            try:
+                return attempt()
+            except errors.KafkaError as error:
+                if not isinstance(error, errors.RetriableError | errors.KafkaTimeoutError):
+                    raise LogError(f"Kafka at {self._bootstrap} failed: {error}") from error
+                self._topics.clear()
+                self._coordinators.clear()
+                if self._interrupt.wait(backoff_s) or time.monotonic() >= deadline:
+                    message = f"Kafka at {self._bootstrap} is unavailable: {error}"
+                    raise Unreachable(message) from error
+                backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+
+    def send(self, request: Any, node: int | None = None, wait_s: float = 0) -> Any:
+        """One attempt, at any broker by default. The broker may hold it for `wait_s`."""
+        if not self._manager.bootstrapped:
+            self._wait(self._manager.bootstrap_async(REQUEST_TIMEOUT_S * 1000), REQUEST_TIMEOUT_S)
+        timeout_s = wait_s + REQUEST_TIMEOUT_S
+        return self._wait(self._manager.send(request, node, timeout_s * 1000), timeout_s)
+
+    def metadata(self, topics: list[str]) -> Any:
+        response = self.send(
+            MetadataRequest(
+                topics=[MetadataRequest.MetadataRequestTopic(name=name) for name in topics],
+                allow_auto_topic_creation=False,
+                min_version=10,
+            )
+        )
+        # For the brokers' addresses.
+        self._client.cluster.update_metadata(response)
+        return response
+
+    def topic(self, name: str, refresh: bool = False) -> Any:
+        if refresh or name not in self._topics:
+            (self._topics[name],) = self.metadata([name]).topics
+        return self._topics[name]
+
+    def coordinator(self, kind: CoordinatorType, key: str) -> int:
+        if (kind, key) not in self._coordinators:
+            request = FindCoordinatorRequest(key_type=kind, coordinator_keys=[key], min_version=4)
+            (found,) = self.send(request).coordinators
+            check(found.error_code, found.error_message)
+            self.metadata([])
+            self._coordinators[kind, key] = found.node_id
+        return self._coordinators[kind, key]
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _wait(self, future: Any, timeout_s: float) -> Any:
+        deadline = time.monotonic() + timeout_s
+        while not future.is_done:
+            if self._interrupt.is_set() or time.monotonic() > deadline:
+                raise errors.KafkaTimeoutError(f"no answer in {timeout_s:.0f} s")
+            self._client.poll(timeout_ms=200, future=future)
+        if future.failed():
+            raise future.exception
+        return future.value
+
+
+class BrokersPool:
+    """Lends connections, so that no thread waits out another's timeout."""
+
+    def __init__(self, bootstrap: str) -> None:
+        self._bootstrap = bootstrap
+        self._idle: list[Brokers] = []
+        self._closed = False
+
+    @contextmanager
+    def borrow(self) -> Iterator[Brokers]:
+        try:
+            brokers = self._idle.pop()
+        except IndexError:
+            brokers = Brokers(self._bootstrap)
+        try:
+            yield brokers
+        finally:
+            self._idle.append(brokers)
+            if self._closed:
+                self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
