@@ -23,6 +23,8 @@ REQUEST_TIMEOUT_S = 4.0
 MAX_BACKOFF_S = 0.25
 MAX_BATCH_BYTES = MAX_RECORD_BYTES + 2**16
 
+PASSING_ERRORS = (errors.RetriableError, errors.KafkaTimeoutError, errors.UnknownBrokerIdError)
+
 T = TypeVar("T")
 
 
@@ -69,7 +71,7 @@ class Brokers:
             try:
                 return attempt()
             except errors.KafkaError as error:
-                if not isinstance(error, errors.RetriableError | errors.KafkaTimeoutError):
+                if not isinstance(error, PASSING_ERRORS):
                     raise LogError(f"Kafka at {self._bootstrap} failed: {error}") from error
                 self._topics.clear()
                 self._coordinators.clear()

@@ -44,7 +44,7 @@ class Partition:
         self._topic = topic
         self._index = index
 
-    def span(self, transactional_id: str | None = None) -> range:
+    def span(self, transactional_id: str | None = None, patience_s: float = PATIENCE_S) -> range:
         """Offsets that cover everything committed so far, and no transaction still open."""
 
         def attempt() -> range:
@@ -60,7 +60,7 @@ class Partition:
                 end = self._offset(OffsetSpec.LATEST)
             return range(start, end)
 
-        return self._brokers.retry(attempt)
+        return self._brokers.retry(attempt, patience_s)
 
     def read(self, offset: int, max_bytes: int = RUN_BYTES, wait_s: float | None = None) -> Run:
         """Records from `offset` on. At the end of the partition, waits up to `wait_s` for one."""

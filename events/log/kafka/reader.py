@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import dropwhile
 
-from rota.events.log.kafka.brokers import Brokers, Unreachable
+from rota.events.log.kafka.brokers import PATIENCE_S, Brokers, Unreachable
 from rota.events.log.kafka.partition import Partition, Run
 from rota.events.log.kafka.topics import Topics
 
@@ -26,7 +26,7 @@ class KafkaReader:
         deadline = time.monotonic() + timeout_s
         while True:
             with suppress(Unreachable):
-                offset = self._position()
+                offset = self._position(patience_s=min(timeout_s, PATIENCE_S))
                 wait_s = min(max(0, deadline - time.monotonic()), MAX_FETCH_WAIT_S)
                 if events := self._take(self._events.read(offset, wait_s=wait_s)):
                     return events
@@ -42,9 +42,9 @@ class KafkaReader:
     def close(self) -> None:
         self._brokers.close()
 
-    def _position(self) -> int:
+    def _position(self, patience_s: float = PATIENCE_S) -> int:
         if self._offset is None:
-            span = self._events.span(self._transactional_id)
+            span = self._events.span(self._transactional_id, patience_s)
             seq = self._skip_through_seq
             self._offset = self._events.bisect(seq + 1, span) if seq else span.start
         return self._offset
