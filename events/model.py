@@ -1,0 +1,201 @@
+"""The values that events and requests are made of.
+
+The string under a field is its documentation in the Avro schema.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+SECOND_US = 1_000_000
+MINUTE_US = 60 * SECOND_US
+DAY_US = 86_400 * SECOND_US
+
+CPUS = "cpus"
+MEMORY = "memory_mib"
+GPU = "gpu"
+
+MAX_SCRIPT_BYTES = 4 * 2**20
+MAX_ENVIRONMENT_BYTES = 2**20
+
+# Bounds of the format, checked wherever input is decoded. Paths and variables cannot hold NUL.
+Text = Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*$")]
+Expression = Annotated[str, Meta(max_length=100_000, pattern=r"^[^\x00]*$")]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][\w.@$-]{0,127}\Z")]
+Names = Annotated[tuple[Name, ...], Meta(max_length=16)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Amount = Annotated[int, Meta(ge=0, le=10**9)]
+Instant = Annotated[int, Meta(ge=0, le=2**55)]
+
+# Half-open runs of integers, flattened: (0, 3, 7, 8) is 0, 1, 2 and 7.
+Ranges = tuple[int, ...]
+
+
+class Value(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class JobState(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    COMPLETING = "COMPLETING"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMEOUT = "TIMEOUT"
+    DEADLINE = "DEADLINE"
+    NODE_FAIL = "NODE_FAIL"
+    REQUEUED = "REQUEUED"
+
+
+class Trigger(StrEnum):
+    """Why a scheduling pass ran. Of several that are due at once, the first listed is named."""
+
+    FIRST_RUN = "first_run"
+    ON_DEMAND = "on_demand"
+    RECONFIGURED = "reconfigured"
+    NODE_CHANGED = "node_changed"
+    JOB_ENDED = "job_ended"
+    JOB_ARRIVED = "job_arrived"
+    JOB_CHANGED = "job_changed"
+    TIMER = "timer"
+    INTERVAL = "interval"
+    REPEAT = "repeat"
+
+
+class Demand(Value):
+    """What a job asks for. Each field means what sbatch's option of that name means."""
+
+    min_nodes: Count | None = None
+    max_nodes: Count | None = None
+    tasks: Count | None = None
+    tasks_per_node: Count | None = None
+    tasks_per_gpu: Count | None = None
+    cpus_per_task: Count | None = None
+    cpus_per_gpu: Count | None = None
+    min_cpus_per_node: Count | None = None
+    memory_per_node_mib: Amount | None = None
+    """0 is all of the node's memory."""
+    memory_per_cpu_mib: Amount | None = None
+    memory_per_gpu_mib: Amount | None = None
+    gpus: Text = ""
+    """For the whole job: `2` or `a100:2`."""
+    gpus_per_node: Text = ""
+    gpus_per_task: Text = ""
+    gres: Text = ""
+    """On each node: `gpu:a100:2,fpga`."""
+    licenses: Text = ""
+    """From the cluster's pools: `matlab:2,ansys`."""
+    exclusive: bool = False
+    nodelist: Expression = ""
+    exclude: Expression = ""
+    constraint: Text = ""
+    prefer: Text = ""
+
+
+class JobSpec(Value):
+    """Everything about a job that is not secret."""
+
+    name: Text
+    directory: Text
+    """Absolute. The job starts here, and its file names are relative to it."""
+    demand: Demand = Demand()
+    array: Expression = ""
+    """Indices such as `0-15:4,20`; empty for a plain job."""
+    throttle: Count | None = None
+    """How many of the array's tasks may run at once."""
+    partitions: Names = ()
+    qos: Names = ()
+    reservations: Names = ()
+    account: Text = ""
+    nice: Annotated[int, Meta(ge=-(2**31), le=2**31)] = 0
+    time_limit_s: Amount | None = None
+    """Null is the partition's default, and 0 is no limit."""
+    time_min_s: Count | None = None
+    begin_us: Instant | None = None
+    deadline_us: Instant | None = None
+    dependency: Expression = ""
+    kill_on_invalid_dependency: bool | None = None
+    hold: bool = False
+    requeue: bool = True
+    warn_signal: Annotated[int, Meta(ge=1, le=64)] | None = None
+    """Sent to the script `warn_before_s` ahead of its time limit."""
+    warn_before_s: Amount = 60
+    stdin: Text = ""
+    stdout: Text = ""
+    stderr: Text = ""
+    append: bool = False
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    command: Text = ""
+    """The script's path at submission. Never the text of `--wrap`, which may hold secrets."""
+    submit_directory: Text = ""
+    submit_host: Text = ""
+    clusters: Names = ()
+    comment: Text = ""
+    wckey: Text = ""
+    mail_type: Text = ""
+    mail_user: Text = ""
+
+
+class Payload(Value):
+    """The secret part of a job. It is stored apart from the events."""
+
+    script: Annotated[bytes, Meta(max_length=MAX_SCRIPT_BYTES)]
+    arguments: Annotated[bytes, Meta(max_length=MAX_ENVIRONMENT_BYTES)] = b""
+    """Each one followed by NUL."""
+    environment: Annotated[bytes, Meta(max_length=MAX_ENVIRONMENT_BYTES)] = b""
+    """`NAME=value` entries, each followed by NUL."""
+
+
+class Share(Value):
+    """The part of an allocation that lies on one node."""
+
+    node: str
+    tasks: int
+    resources: dict[str, int]
+    """`cpus`, `memory_mib`, `gpu`, `gpu:TYPE` and the site's own names. Zeros are left out."""
+    gpu_devices: tuple[int, ...] = ()
+
+
+class Hardware(Value):
+    """What a node's agent reports."""
+
+    cpus: Count
+    memory_mib: Count
+    gpus: Text = ""
+    """In device order: `4` or `a100:2,v100:2`."""
+
+
+DependencyKind = Literal[
+    "after", "afterany", "afterok", "afternotok", "aftercorr", "afterburstbuffer", "singleton"
+]
+
+
+class Condition(Value):
+    """One term of a dependency."""
+
+    text: str
+    """Such as `afterok:7_3`. It names the term within its job."""
+    kind: DependencyKind
+    job_id: int = 0
+    task: int | None = None
+    """A position in the target's array; null for the whole job."""
+    delay_s: int = 0
+
+
+class Reservation(Value):
+    """Whole nodes, set aside for some users or accounts during a window."""
+
+    name: Name
+    start_us: Instant
+    duration_s: Count
+    nodes: tuple[Name, ...] = ()
+    users: tuple[Name, ...] = ()
+    accounts: tuple[Name, ...] = ()
+    repeat: Literal["never", "hourly", "daily", "weekday", "weekend", "weekly"] = "never"
+    time_zone: Text = "UTC"
+    """A daily or weekly window keeps its time of day in this zone."""
+    magnetic: bool = False
+    flex: bool = False
+    maintenance: bool = False

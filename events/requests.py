@@ -1,0 +1,100 @@
+"""What can be asked of the controller, and what it answers. Requests are imperative."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from rota.events.config import Config
+from rota.events.model import Count, Expression, JobSpec, Name, Payload, Reservation, Text
+
+
+class Request(Struct, kw_only=True, tag=True, forbid_unknown_fields=True, gc=False):
+    request_id: Annotated[str, Meta(max_length=128)] = ""
+
+
+class Submit(Request):
+    spec: JobSpec
+    payload: Payload
+    test_only: bool = False
+    """Only check it, and describe the job that it would make."""
+
+
+class JobRequest(Request):
+    job: Expression
+    """`7`, `7_3` or `7_[0-3,8]`."""
+
+
+class Cancel(JobRequest):
+    pass
+
+
+class Hold(JobRequest):
+    pass
+
+
+class Release(JobRequest):
+    pass
+
+
+class Requeue(JobRequest):
+    expedite: bool = False
+
+
+class Update(JobRequest):
+    changes: dict[str, Any]
+    """Fields of the job's spec. `demand` is merged field by field."""
+
+
+class CancelAll(Request):
+    pass
+
+
+class Reconfigure(Request):
+    config: Config
+    source: Text = ""
+
+
+class CreateReservation(Request):
+    reservation: Reservation
+    """Its nodes are filled in from the next two fields."""
+    nodes: Expression = "ALL"
+    node_count: Count | None = None
+    ignore_jobs: bool = False
+
+
+class DeleteReservation(Request):
+    name: Name
+
+
+class Schedule(Request):
+    pass
+
+
+class Inspect(Request):
+    """Asks what only the controller knows: how its plugins are doing."""
+
+
+AnyRequest = (
+    Submit
+    | Cancel
+    | Hold
+    | Release
+    | Requeue
+    | Update
+    | CancelAll
+    | Reconfigure
+    | CreateReservation
+    | DeleteReservation
+    | Schedule
+    | Inspect
+)
+
+
+class Reply(Struct, omit_defaults=True, gc=False):
+    seq: int
+    """Views that have reached this number show the request's effect."""
+    job_id: int | None = None
+    error: str = ""
+    field: str = ""
+    warnings: tuple[str, ...] = ()
+    details: dict[str, Any] | None = None
