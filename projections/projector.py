@@ -1,0 +1,98 @@
+"""Follows the log and keeps the views and snapshots current. A rebuild is the same code."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from rota.errors import Unavailable
+from rota.events.log import Log
+from rota.projections.replay import decode_next, latest_snapshot
+from rota.projections.rows import RowWriter
+from rota.projections.snapshots import encode_snapshot
+from rota.projections.views import ViewStore
+
+SNAPSHOT_EVERY_EVENTS = 50_000
+IDLE_CHECK_S = 0.25
+RETRY_S = 0.5
+# Under load a pause makes the next batch larger, and so cheaper for each event.
+LINGER_S = 0.02
+
+logger = logging.getLogger(__name__)
+
+
+class _ViewsLost(Exception):
+    """The store is further back than the changes in hand can bring forward."""
+
+
+class Projector:
+    def __init__(
+        self, log: Log, views: ViewStore, on_progress: Callable[[int], None] = lambda seq: None
+    ) -> None:
+        self._log = log
+        self._views = views
+        self._on_progress = on_progress
+        self._stopping = False
+        self._snapshot_seq = 0
+        self.hurry = threading.Event()
+        """Set by someone who waits for the views, to cut a pause short."""
+
+    def stop(self) -> None:
+        """Make `follow` return, once it has reached the end of the log."""
+        self._stopping = True
+        self.hurry.set()
+
+    def catch_up(self) -> int:
+        """Bring the views to the end of the log, and return its number."""
+        while True:
+            try:
+                return self._project(keep_following=False)
+            except _ViewsLost:
+                continue
+
+    def follow(self) -> None:
+        """Until stopped. It outlasts any outage of either store."""
+        while not self._stopping:
+            try:
+                self._project(keep_following=True)
+            except _ViewsLost:
+                logger.warning("the views were lost; rebuilding them from the log")
+            except Unavailable as error:
+                logger.warning("%s; trying again", error)
+                time.sleep(RETRY_S)
+
+    def _project(self, keep_following: bool) -> int:
+        position, _ = self._views.read({})
+        self._snapshot_seq = next((seq for seq, _ in self._log.snapshots()), 0)
+        writer = RowWriter(latest_snapshot(self._log, position))
+        with closing(self._log.reader(writer.state.seq)) as reader:
+            for records in reader.drain():
+                self._apply(writer, records)
+            if position > writer.state.seq:  # The log was put back to an earlier copy.
+                self._views.clear()
+                raise _ViewsLost
+            while keep_following and not self._stopping:
+                self._apply(writer, reader.poll(IDLE_CHECK_S))
+                self.hurry.wait(LINGER_S)
+                self.hurry.clear()
+            for records in reader.drain():
+                self._apply(writer, records)
+        return writer.state.seq
+
+    def _apply(self, writer: RowWriter, records: list[bytes]) -> None:
+        state = writer.state
+        after_seq = state.seq
+        for record in records:
+            writer.apply(decode_next(record, state.seq), record)
+        if records:
+            position = self._views.write(after_seq, state.seq, writer.take_changes())
+        else:
+            position, _ = self._views.read({})
+        if position < state.seq:
+            raise _ViewsLost
+        self._on_progress(position)
+        # A large state is saved less often, so that saving stays a fixed share of the work.
+        if state.seq - self._snapshot_seq >= max(SNAPSHOT_EVERY_EVENTS, len(state.jobs)):
+            self._log.save_snapshot(state.seq, encode_snapshot(state))
+            self._snapshot_seq = state.seq

@@ -1,0 +1,225 @@
+"""The state that the log adds up to. Only the fold changes it."""
+
+from bisect import bisect_right
+
+from msgspec import Struct, field
+
+from rota.events.config import Config
+from rota.events.model import (
+    Condition,
+    Hardware,
+    JobSpec,
+    JobState,
+    Ranges,
+    Reservation,
+    Share,
+)
+from rota.projections import ranges
+from rota.projections.arrays import Indices, parse_indices
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Term(Record):
+    """A condition, and the tasks for which it is still open or has failed."""
+
+    condition: Condition
+    open: Ranges
+    failed: Ranges = ()
+
+
+class Drop(Record):
+    """Tasks that ended while they were pending."""
+
+    tasks: Ranges
+    state: JobState
+    time_us: int
+    reason: str
+
+
+class Job(Record):
+    """A submission. Each task is pending, running, dropped, or has ended after a run."""
+
+    id: int
+    user: str
+    spec: JobSpec
+    size: int
+    submitted_us: int
+    eligible_us: int
+    """When it last became free to start."""
+    pending: Ranges = ()
+    running: Ranges = ()
+    drops: tuple[Drop, ...] = ()
+    held: Ranges = ()
+    blocked: Ranges = ()
+    """Tasks whose dependency has not cleared."""
+    doomed: Ranges = ()
+    """Blocked tasks whose dependency never will."""
+    terms: dict[str, Term] | None = None
+    restarts: dict[int, int] | None = None
+    expedited: bool = False
+    last_started_us: int = 0
+    ended_us: int | None = None
+    events: int = 0
+    """How many events have been about this job."""
+
+    @property
+    def indices(self) -> Indices:
+        return parse_indices(self.spec.array)
+
+    @property
+    def ready(self) -> Ranges:
+        return ranges.subtract(ranges.subtract(self.pending, self.held), self.blocked)
+
+    @property
+    def unfinished(self) -> Ranges:
+        return ranges.union(self.pending, self.running)
+
+    @property
+    def dropped(self) -> Ranges:
+        bounds: list[int] = []
+        for drop in self.drops:
+            for start, stop in ranges.runs(drop.tasks):
+                ranges.assign(bounds, start, stop, True)
+        return tuple(bounds)
+
+    @property
+    def needs_any_term(self) -> bool:
+        return "?" in self.spec.dependency
+
+    def restarts_of(self, task: int) -> int:
+        return self.restarts.get(task, 0) if self.restarts else 0
+
+    def index_of(self, task: int) -> int | None:
+        return self.indices.index_at(task) if self.spec.array else None
+
+    def label(self, tasks: Ranges) -> str:
+        """How users write these tasks: `7`, `7_3` or `7_[0-3,8]`."""
+        if not self.spec.array:
+            return str(self.id)
+        indices = self.indices.format(tasks)
+        return f"{self.id}_{indices}" if indices.isdigit() else f"{self.id}_[{indices}]"
+
+
+class Run(Record):
+    """One attempt at one task, from its allocation on."""
+
+    job_id: int
+    task: int
+    index: int | None
+    attempt: int
+    shares: tuple[Share, ...]
+    partition: str
+    qos: str
+    allocated_us: int
+    reservation: str = ""
+    licenses: dict[str, int] | None = None
+    time_limit_s: int | None = None
+    state: JobState = JobState.RUNNING
+    started_us: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    stop_as: JobState | None = None
+    """How it will end, once it has been told to stop."""
+    stopped_us: int = 0
+    ended_us: int | None = None
+    exit_code: int = 0
+    signal: int = 0
+    error: str = ""
+
+    @property
+    def task_id(self) -> int:
+        return self.job_id + self.task
+
+    @property
+    def label(self) -> str:
+        return str(self.job_id) if self.index is None else f"{self.job_id}_{self.index}"
+
+    def total(self, resource: str) -> int:
+        return sum(share.resources.get(resource, 0) for share in self.shares)
+
+
+class Node(Record):
+    name: str
+    hardware: Hardware
+    agent_id: str
+    spool_id: str
+    away_since_us: int | None = None
+    used: dict[str, int] = {}
+    """No zeros."""
+
+
+class Usage(Record):
+    """What one user has consumed under one account."""
+
+    account: str
+    user: str
+    days: dict[int, tuple[int, int]] = {}
+    """CPU seconds and GPU seconds, by the day on which a run ended."""
+    recent: tuple[tuple[int, int], ...] = ()
+    """Run time and time limit (0 for none) of the latest runs, in seconds, oldest first."""
+
+
+class Cluster(Record):
+    """What changes seldom."""
+
+    name: str = ""
+    epoch: int = 0
+    leader_host: str = ""
+    leader_address: str = ""
+    config: Config = field(default_factory=Config)
+    config_source: str = ""
+    configured: bool = False
+    reservations: dict[str, Reservation] = {}
+
+
+class State(Struct):
+    seq: int = 0
+    time_us: int = 0
+    next_job_id: int = 1
+    cluster: Cluster = field(default_factory=Cluster)
+    nodes: dict[str, Node] = {}
+    jobs: dict[int, Job] = {}
+    """Jobs with a pending or running task."""
+    ended: dict[int, Job] = {}
+    """Ended jobs that are not yet retired, oldest first."""
+    runs: dict[int, Run] = {}
+    """By task id, which is the job's id plus the task's position."""
+    licenses_used: dict[str, int] = {}
+    usage: dict[str, Usage] = {}
+
+    # All that remains of retired jobs: enough to settle a dependency on one.
+    arrays: list[tuple[int, str]] = []
+    """The id and indices of each array, ascending."""
+    failures: list[int] = []
+    """Ranges of the task ids that ended other than COMPLETED."""
+    retired_until_us: int = 0
+
+    # Two generations, so that old request ids are forgotten in one step.
+    requests: dict[str, int] = {}
+    older_requests: dict[str, int] = {}
+
+    def job(self, job_id: int) -> Job | None:
+        return self.jobs.get(job_id) or self.ended.get(job_id)
+
+    def runs_of(self, job: Job, tasks: Ranges) -> list[Run]:
+        """Of these tasks, the ones that are running."""
+        running = ranges.members(ranges.intersect(job.running, tasks))
+        return [self.runs[job.id + task] for task in running]
+
+    def locate(self, task_id: int) -> tuple[int, str]:
+        """The id and array indices of the job whose block holds this id, retired or not."""
+        at = bisect_right(self.arrays, task_id, key=lambda array: array[0]) - 1
+        if at >= 0 and task_id < self.arrays[at][0] + parse_indices(self.arrays[at][1]).size:
+            return self.arrays[at]
+        return task_id, ""
+
+
+def owner_key(account: str, user: str) -> str:
+    return f"{account}/{user}"
+
+
+def request_key(user: str, request_id: str) -> str:
+    return f"{user}/{request_id}"

@@ -1,0 +1,100 @@
+"""Views in Redis or Valkey: one hash per table, and a key for the position."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from rota.errors import RotaError
+from rota.projections.views import Changes, Query, Rows, Table, ViewError
+
+TIMEOUT_S = 10
+
+# Redis does not roll back. The position is taken away first and put back last, so that a write
+# that fails half-way leaves views that count as lost.
+_WRITE = """
+local position = tonumber(redis.call('GET', KEYS[1]) or 0)
+if position < tonumber(ARGV[1]) or position >= tonumber(ARGV[2]) then return position end
+redis.call('DEL', KEYS[1])
+if position == 0 then redis.call('UNLINK', unpack(KEYS)) end
+for _, change in ipairs(cmsgpack.unpack(ARGV[3])) do
+  local key, stored, deleted = KEYS[change[1]], change[2], change[3]
+  for at = 1, #stored, 2000 do
+    redis.call('HSET', key, unpack(stored, at, math.min(at + 1999, #stored)))
+  end
+  for at = 1, #deleted, 2000 do
+    redis.call('HDEL', key, unpack(deleted, at, math.min(at + 1999, #deleted)))
+  end
+end
+redis.call('SET', KEYS[1], ARGV[2])
+return tonumber(ARGV[2])
+"""
+
+_KEY_NUMBER = {table: number for number, table in enumerate(Table, start=2)}
+
+
+class RedisViews:
+    def __init__(self, url: str, cluster: str, log_identity: str) -> None:
+        try:
+            self._redis = redis.Redis.from_url(
+                url,
+                socket_timeout=TIMEOUT_S,
+                socket_connect_timeout=TIMEOUT_S / 2,
+                # Once, for a pooled connection that a restart of the server has closed.
+                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+            )
+        except ValueError as error:
+            raise RotaError(f"invalid Redis URL: {error}") from error
+        self._prefix = f"rota:{{{cluster}}}:{log_identity}:"
+        self._keys = [self._prefix + name for name in ("position", *Table)]
+        self._write = self._redis.register_script(_WRITE)
+
+    def read(self, query: Query) -> tuple[int, Rows]:
+        wanted = {table: keys for table, keys in query.items() if keys is None or keys}
+        with _reporting_errors(), self._redis.pipeline() as transaction:
+            transaction.get(self._keys[0])
+            for table, keys in wanted.items():
+                if keys is None:
+                    transaction.hgetall(self._prefix + table)
+                else:
+                    transaction.hmget(self._prefix + table, list(keys))
+            position, *answers = transaction.execute()
+        rows: Rows = {table: {} for table in query}
+        for (table, keys), answer in zip(wanted.items(), answers, strict=True):
+            if keys is None:
+                rows[table] = {key.decode(): row for key, row in answer.items()}
+            else:
+                rows[table] = {key: row for key, row in zip(keys, answer, strict=True) if row}
+        return int(position or 0), rows
+
+    def write(self, after_seq: int, upto_seq: int, changes: Changes) -> int:
+        packed = [
+            (
+                _KEY_NUMBER[table],
+                [part for key, row in rows.items() if row is not None for part in (key, row)],
+                [key for key, row in rows.items() if row is None],
+            )
+            for table, rows in changes.items()
+        ]
+        with _reporting_errors():
+            return int(
+                self._write(self._keys, (after_seq, upto_seq, msgspec.msgpack.encode(packed)))
+            )
+
+    def clear(self) -> None:
+        with _reporting_errors():
+            self._redis.unlink(*self._keys)
+
+    def close(self) -> None:
+        self._redis.close()
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        raise ViewError(f"Redis is not usable: {error}") from error
