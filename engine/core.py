@@ -1,0 +1,245 @@
+"""The controller without its I/O: inputs and the time go in, and batches to commit come out.
+
+Each event is folded as soon as it is decided, so the state runs ahead of the log. Whoever drives
+the core must let nothing of a batch out before the batch is durable. The live controller, the
+simulator and dry runs all drive this class.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from rota.engine import upkeep
+from rota.engine.agent.protocol import Orders
+from rota.engine.decide import Context, decide
+from rota.engine.dependencies import Dependencies
+from rota.engine.dispatch import Dispatcher
+from rota.engine.scheduler.passes import Pass
+from rota.engine.scheduler.plugins import Loader
+from rota.engine.scheduler.scheduler import Scheduler
+from rota.errors import Refusal
+from rota.events import requests as rq
+from rota.events import types as ev
+from rota.events.model import JobState, Trigger
+from rota.projections.fold import fold
+from rota.projections.state import Job, State, request_key
+
+CONTROLLER = "rota:controller"
+SCHEDULER = "rota:scheduler"
+
+_TRIGGERS: dict[type, Trigger] = {
+    ev.JobSubmitted: Trigger.JOB_ARRIVED,
+    ev.JobCompleted: Trigger.JOB_ENDED,
+    ev.JobInterrupted: Trigger.JOB_ENDED,
+    ev.JobUpdated: Trigger.JOB_CHANGED,
+    ev.JobHeld: Trigger.JOB_CHANGED,
+    ev.JobReleased: Trigger.JOB_CHANGED,
+    ev.JobStopped: Trigger.JOB_CHANGED,
+    ev.JobRequeued: Trigger.JOB_CHANGED,
+    ev.DependencySettled: Trigger.JOB_CHANGED,
+    ev.NodeJoined: Trigger.NODE_CHANGED,
+    ev.NodeLeft: Trigger.NODE_CHANGED,
+    ev.ConfigApplied: Trigger.RECONFIGURED,
+    ev.ReservationCreated: Trigger.RECONFIGURED,
+    ev.ReservationDeleted: Trigger.RECONFIGURED,
+}
+_MAY_MOVE_ALARMS = (
+    ev.JobSubmitted,
+    ev.JobUpdated,
+    ev.JobReleased,
+    ev.JobRequeued,
+    ev.JobInterrupted,
+    ev.DependencySettled,
+)
+_PRECEDENCE = {trigger: at for at, trigger in enumerate(Trigger)}
+
+
+class Batch(NamedTuple):
+    events: list[ev.Event]
+    payloads: dict[int, bytes | None]
+    orders: dict[str, Orders]
+
+
+class Core:
+    def __init__(self, state: State, load: Loader, now_us: int) -> None:
+        self.state = state
+        self.now_us = max(now_us, state.time_us)
+        self.due: set[Trigger] = set()
+        self.scheduler = Scheduler(state, load, self.now_us)
+        self.agents = Dispatcher(state, self.scheduler, self._record_and_settle)
+        self._alarms = upkeep.Alarms(state)
+        self._dependencies = Dependencies(state, self._alarms.set)
+        self._events: list[ev.Event] = []
+        self._payloads: dict[int, bytes | None] = {}
+        self._long_pass: Pass | None = None
+        self._long_pass_turn = False
+        self._cut_short: Trigger | None = None
+        self._scheduler_wakes_us = 0
+        self._set_all_alarms()
+
+    def lead(self, cluster: str, host: str, address: str) -> None:
+        event = ev.EpochStarted(cluster, host, address, epoch=self.state.cluster.epoch + 1)
+        self._record_and_settle(event, CONTROLLER)
+
+    def advance_clock(self, now_us: int) -> None:
+        """Call it before each round of inputs."""
+        now_us = self.now_us = max(now_us, self.now_us)
+        if now_us >= self.next_timer_us:
+            self.due.add(Trigger.TIMER)
+        for job in self._alarms.ringing(now_us):
+            self._dependencies.watch(job)
+            self.scheduler.review(job, now_us)
+            if self._misses_deadline(job):
+                stop = ev.JobStopped(job.id, job.pending, JobState.DEADLINE, "DeadLine")
+                self._record(stop, CONTROLLER)
+            self._settle()
+
+    @property
+    def next_timer_us(self) -> int:
+        return min(self._alarms.next_us, self._scheduler_wakes_us)
+
+    def handle(self, user: str, request: rq.Request) -> rq.Reply:
+        state = self.state
+        key = request_key(user, request.request_id)
+        answered = state.requests.get(key, state.older_requests.get(key))
+        if answered is not None:
+            return rq.Reply(state.seq, answered or None)
+        if isinstance(request, rq.Schedule):
+            self.due.add(Trigger.ON_DEMAND)
+            return rq.Reply(state.seq)
+        if isinstance(request, rq.Inspect):
+            return rq.Reply(state.seq, details=self.scheduler.plugins.health())
+        context = Context(state, self.scheduler, user, self.now_us, [])
+        try:
+            events = decide(context, request)
+        except Refusal as refusal:
+            return rq.Reply(state.seq, error=str(refusal), field=refusal.field)
+        reply = rq.Reply(state.seq, warnings=tuple(context.warnings))
+        if isinstance(request, rq.Submit):
+            if request.test_only:
+                reply.details = msgspec.to_builtins(self._imagine(events[0]))
+                return reply
+            reply.job_id = state.next_job_id
+            self._payloads[reply.job_id] = msgspec.msgpack.encode(request.payload)
+        for event in events:
+            event.request_id = request.request_id
+            self._record(event, user)
+        self._settle()
+        reply.seq = state.seq
+        return reply
+
+    def schedule(self, should_pause: Callable[[], bool] = bool) -> None:
+        """Run a pass if one is due. One that has to pause goes on in later calls.
+
+        Meanwhile new triggers get a fresh pass every other call, so the head of the queue never waits for a
+        deep search. If that pauses too it is dropped, and run again after the long one.
+        """
+        if Trigger.INTERVAL in self.due or self._has_too_many_ended():
+            self._keep_up()
+        self._long_pass_turn = not self._long_pass_turn
+        if self._long_pass and (self._long_pass_turn or not self.due):
+            if self._advance(self._long_pass, should_pause):
+                self._long_pass = None
+                self.due.update(filter(None, [self._cut_short]))
+                self._cut_short = None
+        elif self.due and self.scheduler.indexes.capacity.up:
+            trigger = min(self.due, key=_PRECEDENCE.__getitem__)
+            self.due.clear()
+            fresh = Pass(self.scheduler, trigger, self.now_us)
+            if self._advance(fresh, should_pause):
+                if self._long_pass:
+                    self._long_pass.close()
+                self._long_pass = self._cut_short = None
+            elif self._long_pass:
+                fresh.close()
+                self._cut_short = trigger
+            else:
+                self._long_pass = fresh
+        else:  # With no node up, the first run has yet to come.
+            self.due &= {Trigger.FIRST_RUN}
+        self._scheduler_wakes_us = self.scheduler.next_change_us(self.now_us)
+
+    @property
+    def has_more_to_schedule(self) -> bool:
+        return bool(self.due - {Trigger.FIRST_RUN}) or self._long_pass is not None
+
+    def take_batch(self) -> Batch:
+        batch = Batch(self._events, self._payloads, self.agents.take_orders())
+        self._events, self._payloads = [], {}
+        return batch
+
+    def _advance(self, running: Pass, should_pause: Callable[[], bool]) -> bool:
+        if not running.advance(
+            self.now_us, lambda event: self._record(event, SCHEDULER), should_pause
+        ):
+            return False
+        running.close()
+        if running.cycle.wants_repeat and running.trigger is not Trigger.REPEAT:
+            self.due.add(Trigger.REPEAT)
+        return True
+
+    def _record(self, event: ev.Event, by: str) -> None:
+        state = self.state
+        event.seq, event.time_us, event.by = state.seq + 1, self.now_us, by
+        event.epoch = event.epoch or state.cluster.epoch
+        run = fold(state, event)
+        self._events.append(event)
+        self.scheduler.observe(event, run)
+        if trigger := _TRIGGERS.get(type(event)):
+            self.due.add(trigger)
+        if isinstance(event, ev.JobEvent):
+            job = state.jobs.get(event.job_id) or state.ended[event.job_id]
+            self.agents.observe(event, job, run)
+            self._dependencies.observe(event, job)
+            if isinstance(event, _MAY_MOVE_ALARMS):
+                self._set_alarms(job)
+        elif isinstance(event, ev.JobsRetired):
+            self._payloads |= dict.fromkeys(event.job_ids)
+        elif isinstance(event, ev.ConfigApplied):
+            self._set_all_alarms()
+
+    def _settle(self) -> None:
+        for event in self._dependencies.follow_ups(self.now_us):
+            self._record(event, CONTROLLER)
+
+    def _record_and_settle(self, event: ev.Event, by: str) -> None:
+        self._record(event, by)
+        self._settle()
+
+    def _set_all_alarms(self) -> None:
+        for job in self.state.jobs.values():
+            self._set_alarms(job)
+
+    def _set_alarms(self, job: Job) -> None:
+        if job.eligible_us > self.now_us:
+            self._alarms.set(job.eligible_us, job.id)
+        if job.spec.deadline_us is not None and job.pending:
+            latest_us = upkeep.latest_start_us(self.scheduler.indexes.catalogue, job)
+            self._alarms.set(latest_us + 1, job.id)
+
+    def _misses_deadline(self, job: Job) -> bool:
+        if job.spec.deadline_us is None or not job.pending:
+            return False
+        return self.now_us > upkeep.latest_start_us(self.scheduler.indexes.catalogue, job)
+
+    def _has_too_many_ended(self) -> bool:
+        return len(self.state.ended) >= upkeep.MAX_ENDED_JOBS + upkeep.RETIRED_AT_ONCE
+
+    def _keep_up(self) -> None:
+        self.agents.give_up_on_silent_nodes(self.now_us)
+        for find in (upkeep.retirements, upkeep.expired_reservations):
+            for event in find(self.state, self.now_us):
+                self._record(event, CONTROLLER)
+
+    def _imagine(self, submission: ev.Event) -> Job:
+        """The job as it would be just after this event, which is not recorded."""
+        scratch = State()
+        submission.time_us = self.now_us
+        fold(scratch, submission)
+        (job,) = scratch.jobs.values()
+        for term in list((job.terms or {}).values()):
+            for verdict in self._dependencies.verdicts(job, term, None, self.now_us):
+                verdict.time_us = self.now_us
+                fold(scratch, verdict)
+        return job

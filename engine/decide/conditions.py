@@ -1,0 +1,76 @@
+"""Looks up the targets of a dependency, and refuses cycles."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from rota.engine.syntax.dependency import Written, parse_dependency
+from rota.errors import Refusal
+from rota.events.model import Condition
+from rota.projections.arrays import parse_indices
+from rota.projections.state import Job, State
+
+# A Slurm federation puts the cluster's number above this many bits of a job id.
+_LOCAL_ID_BITS = 26
+
+
+def resolve_conditions(state: State, text: str) -> tuple[Condition, ...]:
+    return tuple(_resolve(state, written) for written in parse_dependency(text))
+
+
+def _resolve(state: State, written: Written) -> Condition:
+    kind, target, index, delay_minutes = written
+    if kind == "singleton":
+        return Condition(kind, kind)
+    if not 0 < target < state.next_job_id:
+        cluster, local_id = divmod(target, 1 << _LOCAL_ID_BITS)
+        federated = f" (in a Slurm federation it is job {local_id} of cluster {cluster})"
+        problem = f"there is no job {target} to depend on"
+        raise Refusal(problem + federated * (0 < cluster < 64), "dependency")
+    job_id, array = state.locate(target)
+    task = None if job_id == target else target - job_id - 1
+    if index is not None:
+        positions = parse_indices(array).positions_of([range(index, index + 1)])
+        if not array or task is not None or not positions:
+            raise Refusal(f"job {target} has no task {index}", "dependency")
+        task = positions[0]
+    return Condition(str(written), kind, job_id, task, delay_minutes * 60)
+
+
+def check_acyclic(
+    state: State, changed: Job, name: str, conditions: Iterable[Condition] | None
+) -> None:
+    """Before the change there was no cycle, so any cycle now passes through the changed job."""
+
+    def name_of(job: Job) -> tuple[str, str]:
+        return job.user, name if job is changed else job.spec.name
+
+    # A singleton waits for each earlier namesake. The search visits each of those once.
+    unvisited: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
+    for job_id in sorted(state.jobs):
+        unvisited[name_of(state.jobs[job_id])].append(job_id)
+
+    def targets(job: Job) -> Iterable[int]:
+        own = (term.condition for term in (job.terms or {}).values() if term.open)
+        for condition in conditions if job is changed and conditions is not None else own:
+            if condition.kind != "singleton":
+                yield condition.job_id
+            namesakes = unvisited[name_of(job)]
+            while condition.kind == "singleton" and namesakes and namesakes[0] < job.id:
+                yield namesakes.popleft()
+
+    reached_from: dict[int, int] = {}
+    frontier = deque([changed])
+    while frontier and changed.id not in reached_from:
+        job = frontier.popleft()
+        for target in targets(job):
+            if target not in reached_from and target in state.jobs:
+                reached_from[target] = job.id
+                frontier.append(state.jobs[target])
+    if changed.id in reached_from:
+        path = [changed.id, reached_from[changed.id]]
+        while path[-1] != changed.id:
+            path.append(reached_from[path[-1]])
+        steps = [str(job_id) for job_id in reversed(path)]
+        if len(steps) > 12:
+            steps[6:-5] = [f"({len(steps) - 11} more)"]
+        raise Refusal(f"that would make a cycle: {' -> '.join(steps)}", "dependency")

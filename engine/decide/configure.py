@@ -1,0 +1,111 @@
+"""Reconfiguration: what a valid configuration is, and whom a change affects."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rota.engine.decide.context import Context
+from rota.engine.scheduler.candidates import Ask, Catalogue
+from rota.engine.scheduler.plugins import PluginHost
+from rota.engine.scheduler.queue import options_of
+from rota.engine.scheduler.site import Site
+from rota.engine.syntax import hostlist, unknown
+from rota.engine.syntax.amounts import is_gpu, parse_devices
+from rota.errors import Refusal
+from rota.events import requests as rq
+from rota.events import types as ev
+from rota.events.config import AccountConfig, Config, PartitionConfig, QosConfig
+from rota.events.model import CPUS, MEMORY
+
+MAX_ACCOUNT_DEPTH = 32
+
+
+def reconfigure(context: Context, request: rq.Reconfigure) -> list[ev.Event]:
+    cluster = context.state.cluster
+    check_config(request.config, context.scheduler.plugins)
+    unchanged = (cluster.config, cluster.config_source) == (request.config, request.source)
+    if cluster.configured and unchanged and not context.scheduler.plugins.errors:
+        return []
+    _warn_about_jobs(context, request.config)
+    return [ev.ConfigApplied(request.config, request.source)]
+
+
+def check_config(config: Config, plugins: PluginHost) -> None:
+    """What the types alone cannot say."""
+    _check_names("partitions", config.partitions)
+    _check_names("qos", config.qos)
+    _check_names("accounts", config.accounts)
+    qos = {each.name for each in config.qos}
+    parents = {each.name: each.parent for each in config.accounts}
+    for at, section in enumerate(config.nodes):
+        hostlist.expand(section.names, f"nodes.{at}.names")
+        parse_devices(str(section.gpus or ""), f"nodes.{at}.gpus")
+        for name in section.resources:
+            if name in (CPUS, MEMORY) or is_gpu(name):
+                problem = f"{name} is not a named resource: use the keys cpus, memory_mib and gpus"
+                raise Refusal(problem, f"nodes.{at}.resources")
+    for at, partition in enumerate(config.partitions):
+        field = f"partitions.{at}"
+        hostlist.expand(partition.nodes, f"{field}.nodes")
+        _check_known("QOS", partition.qos, qos, f"{field}.qos")
+        if parents:
+            _check_known("account", partition.accounts, set(parents), f"{field}.accounts")
+        if partition.max_time_s and (partition.default_time_s or 0) > partition.max_time_s:
+            raise Refusal("default_time_s is above max_time_s", f"{field}.default_time_s")
+    for at, account in enumerate(config.accounts):
+        _check_known("QOS", account.qos, qos, f"accounts.{at}.qos")
+        _check_ancestry(account, parents, f"accounts.{at}.parent")
+    _check_known(
+        "policy or plugin in use named",
+        list(config.settings),
+        {config.scheduler.policy, *config.scheduler.plugins},
+        "settings",
+    )
+    plugins.check(config)
+
+
+def _check_names(key: str, sections: Sequence[PartitionConfig | QosConfig | AccountConfig]) -> None:
+    seen: set[str] = set()
+    default = None
+    for at, section in enumerate(sections):
+        if section.name in seen:
+            raise Refusal(f"{section.name} is defined twice", f"{key}.{at}.name")
+        seen.add(section.name)
+        if not isinstance(section, AccountConfig) and section.default:
+            if default:
+                raise Refusal(f"{default} is already the default", f"{key}.{at}.default")
+            default = section.name
+
+
+def _check_known(kind: str, names: Sequence[str], known: set[str], field: str) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known, field)
+
+
+def _check_ancestry(account: AccountConfig, parents: dict[str, str | None], field: str) -> None:
+    parent = account.parent
+    if parent and parent not in parents:
+        raise unknown("account", parent, parents, field)
+    for _ in range(MAX_ACCOUNT_DEPTH):
+        parent = parents.get(parent or "")
+    if parent:
+        raise Refusal(f"its parents form a cycle, or go over {MAX_ACCOUNT_DEPTH} deep", field)
+
+
+def _warn_about_jobs(context: Context, config: Config) -> None:
+    state = context.state
+    after = Catalogue(Site(config, state.nodes.values()), state.cluster.reservations.values())
+    asks: defaultdict[Ask, list[int]] = defaultdict(list)
+    for job in state.jobs.values():
+        if job.pending:
+            asks[Ask.of(job.user, job.spec)].append(job.id)
+    stranded: defaultdict[str, list[int]] = defaultdict(list)
+    for ask, job_ids in asks.items():
+        candidates, obstacles = options_of(after, ask)
+        if not candidates:
+            stranded[obstacles[0].text] += job_ids
+    for text, job_ids in list(stranded.items())[:20]:
+        context.warn_about(job_ids, f"{text}; pending until `rota update` or a new configuration")
+    for name in context.catalogue.site.partitions.keys() - after.site.partitions.keys():
+        running = (run.job_id for run in state.runs.values() if run.partition == name)
+        context.warn_about(running, f"partition {name} no longer exists; running on to the end")

@@ -1,0 +1,38 @@
+"""What a decision is made from."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rota.engine.scheduler import wording
+from rota.engine.scheduler.candidates import Catalogue
+from rota.engine.scheduler.scheduler import Scheduler
+from rota.engine.syntax.selection import parse_selection
+from rota.errors import Refusal
+from rota.events.model import Ranges
+from rota.projections.state import Job, State
+
+
+class Context(NamedTuple):
+    state: State
+    scheduler: Scheduler
+    user: str
+    now_us: int
+    warnings: list[str]
+    """For the reply."""
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.scheduler.indexes.catalogue
+
+    def select(self, text: str) -> tuple[Job | None, Ranges]:
+        """No job means that it was retired."""
+        selection = parse_selection(text)
+        if not 0 < selection.id < self.state.next_job_id:
+            raise Refusal(f"there is no job {selection.id}")
+        job = self.state.job(self.state.locate(selection.id)[0])
+        return job, selection.tasks_of(job) if job else ()
+
+    def warn_about(self, job_ids: Iterable[int], what: str) -> None:
+        if ids := sorted(set(job_ids)):
+            noun = "job" if len(ids) == 1 else "jobs"
+            self.warnings.append(f"{noun} {wording.listing(map(str, ids), most=100)}: {what}")

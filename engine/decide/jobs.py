@@ -1,0 +1,63 @@
+"""Cancel, hold, release and requeue."""
+
+from rota.engine.decide.context import Context
+from rota.errors import Refusal
+from rota.events import requests as rq
+from rota.events import types as ev
+from rota.events.model import JobState, Ranges
+from rota.projections import ranges
+from rota.projections.state import Job, State
+
+
+def cancel(context: Context, request: rq.Cancel) -> list[ev.Event]:
+    job, tasks = context.select(request.job)
+    return _cancel(context, job, tasks) if job else []
+
+
+def cancel_all(context: Context, request: rq.CancelAll) -> list[ev.Event]:
+    jobs = context.state.jobs.values()
+    return [event for job in jobs for event in _cancel(context, job, (0, job.size))]
+
+
+def _cancel(context: Context, job: Job, tasks: Ranges) -> list[ev.Event]:
+    tasks = ranges.intersect(job.unfinished, tasks)
+    tasks = ranges.subtract(tasks, _stopping(context.state, job, tasks, JobState.CANCELLED))
+    reason = f"cancelled by {context.user}"
+    return [ev.JobStopped(job.id, tasks, JobState.CANCELLED, reason)] if tasks else []
+
+
+def _stopping(state: State, job: Job, tasks: Ranges, stop_as: JobState) -> Ranges:
+    bounds: list[int] = []
+    for run in state.runs_of(job, tasks):
+        if run.stop_as is stop_as:
+            ranges.assign(bounds, run.task, run.task + 1, True)
+    return tuple(bounds)
+
+
+def hold(context: Context, request: rq.Hold) -> list[ev.Event]:
+    job, tasks = context.select(request.job)
+    if job is None or not (tasks := ranges.intersect(job.pending, tasks)):
+        raise Refusal(f"job {request.job} is not pending, so it cannot be held")
+    tasks = ranges.subtract(tasks, job.held)
+    return [ev.JobHeld(job.id, tasks)] if tasks else []
+
+
+def release(context: Context, request: rq.Release) -> list[ev.Event]:
+    job, tasks = context.select(request.job)
+    if job is None or not ranges.intersect(job.unfinished, tasks):
+        raise Refusal(f"job {request.job} has ended")
+    tasks = ranges.intersect(job.held, tasks)
+    return [ev.JobReleased(job.id, tasks)] if tasks else []
+
+
+def requeue(context: Context, request: rq.Requeue) -> list[ev.Event]:
+    job, tasks = context.select(request.job)
+    if job is None:
+        raise Refusal(f"job {request.job} ended too long ago: its script has been deleted")
+    if not job.spec.requeue:
+        raise Refusal(f"job {request.job} was submitted with --no-requeue")
+    if _stopping(context.state, job, tasks, JobState.CANCELLED):
+        raise Refusal(f"job {request.job} is being cancelled; requeue it when it has ended")
+    tasks = ranges.subtract(tasks, job.pending)
+    tasks = ranges.subtract(tasks, _stopping(context.state, job, tasks, JobState.REQUEUED))
+    return [ev.JobRequeued(job.id, tasks, request.expedite)] if tasks else []

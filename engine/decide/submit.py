@@ -1,0 +1,121 @@
+"""Submit and update. A job that could never run is refused."""
+
+import math
+
+import msgspec
+from msgspec.structs import replace
+
+from rota.engine.decide.conditions import check_acyclic, resolve_conditions
+from rota.engine.decide.context import Context
+from rota.engine.scheduler.candidates import Ask
+from rota.engine.syntax import unknown
+from rota.errors import Refusal
+from rota.events import requests as rq
+from rota.events import types as ev
+from rota.events.model import JobSpec
+from rota.projections.arrays import parse_indices
+
+MAX_CANDIDATES = 256
+_FIXED_FIELDS = ("array", "hold", "command", "submit_directory", "submit_host")
+
+
+def submit(context: Context, request: rq.Submit) -> list[ev.Event]:
+    if not request.payload.script.startswith(b"#!"):
+        raise Refusal("this does not look like a batch script: its first line must start with #!")
+    spec = _admit(context, context.user, request.spec, ())
+    conditions = resolve_conditions(context.state, spec.dependency) if spec.dependency else ()
+    if spec.mail_type:
+        context.warnings.append("--mail-type is recorded, but this cluster sends no mail")
+    return [ev.JobSubmitted(context.state.next_job_id, context.user, spec, conditions)]
+
+
+def update(context: Context, request: rq.Update) -> list[ev.Event]:
+    job, tasks = context.select(request.job)
+    if job is None or not job.pending:
+        raise Refusal(f"job {request.job} is not pending, so it cannot be changed")
+    if tasks != (0, job.size):
+        raise Refusal(f"the tasks of an array share one description: update job {job.id}")
+    for field in _FIXED_FIELDS:
+        if field in request.changes:
+            raise Refusal(f"a job's {field} cannot be updated", field)
+    fields = msgspec.to_builtins(job.spec)
+    try:
+        demand = fields.get("demand", {}) | request.changes.get("demand", {})
+        spec = msgspec.convert(fields | request.changes | {"demand": demand}, JobSpec)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise Refusal(f"invalid change: {error}") from error
+    spec = _admit(context, job.user, spec, job.spec.partitions)
+    conditions = None
+    if "dependency" in request.changes:
+        conditions = resolve_conditions(context.state, spec.dependency)
+    if conditions or spec.name != job.spec.name:
+        check_acyclic(context.state, job, spec.name, conditions)
+    if spec == job.spec and conditions is None:
+        return []
+    return [ev.JobUpdated(job.id, spec, conditions)]
+
+
+def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ...]) -> JobSpec:
+    """Fills in the site's defaults, so that the log says what the job was given."""
+    catalogue = context.catalogue
+    site, config = catalogue.site, catalogue.site.config
+    if not spec.directory.startswith("/"):
+        raise Refusal("the job's directory must be an absolute path", "directory")
+    _check_array(context, spec)
+    _check_clusters(context, spec)
+    for kind, field, names, known in (
+        ("partition", "partitions", spec.partitions, site.partitions),
+        ("QOS", "qos", spec.qos, site.qos),
+        ("reservation", "reservations", spec.reservations, catalogue.calendar.reservations),
+        (
+            "account",
+            "account",
+            [spec.account] * bool(spec.account and site.accounts),
+            site.accounts,
+        ),
+    ):
+        for name in names:
+            if name not in known:
+                raise unknown(kind, name, known, field)
+    lists = (spec.partitions, spec.qos, spec.reservations)
+    if math.prod(len(names) or 1 for names in lists) > MAX_CANDIDATES:
+        raise Refusal(f"partitions, QOS and reservations may combine in {MAX_CANDIDATES} ways")
+
+    own_accounts = (each.name for each in config.accounts if user in each.users)
+    open_accounts = (each.name for each in config.accounts if "all" in each.users)
+    account = spec.account or next(own_accounts, "") or next(open_accounts, "")
+    allowed = site.accounts[account].qos if account in site.accounts else ()
+    qos = max(config.qos, key=lambda each: (not allowed or each.name in allowed, each.default))
+    partition = max(config.partitions, key=lambda each: each.default)
+    wanted = dict.fromkeys(spec.partitions or [partition.name])
+    partitions = [
+        name
+        for name in wanted
+        if site.partitions[name].state in ("up", "down") or name in already_in
+    ]
+    if not partitions:
+        raise Refusal(f"partition {', '.join(wanted)} takes no new jobs", "partitions")
+    spec = replace(spec, account=account, partitions=tuple(partitions), qos=spec.qos or (qos.name,))
+
+    candidates, obstacles = catalogue.options(Ask.of(user, spec))
+    if not candidates:
+        problems = "; ".join(obstacle.text for obstacle in obstacles[:4])
+        raise Refusal(f"the job could never run: {problems}", obstacles[0].field)
+    start_us = max(context.now_us, spec.begin_us or 0)
+    if spec.deadline_us and all(each.latest_start_us < start_us for each in candidates):
+        raise Refusal("the job could never run: it cannot end before its deadline", "deadline_us")
+    return spec
+
+
+def _check_array(context: Context, spec: JobSpec) -> None:
+    size = context.state.cluster.config.jobs.max_array_size
+    if spec.array and parse_indices(spec.array).spans[-1][-1] >= size:
+        raise Refusal(f"array indices must be below {size} (jobs.max_array_size)", "array")
+    if spec.throttle and not spec.array:
+        raise Refusal("only an array can have a throttle", "throttle")
+
+
+def _check_clusters(context: Context, spec: JobSpec) -> None:
+    name = context.state.cluster.name
+    if spec.clusters and not {name, "all"} & set(spec.clusters):
+        raise Refusal(f"this is cluster {name}, not {' or '.join(spec.clusters)}", "clusters")

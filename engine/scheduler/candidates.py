@@ -1,0 +1,241 @@
+"""The ways in which a job may run: one for each partition, QOS, reservation and preference."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from rota.engine.scheduler import wording
+from rota.engine.scheduler.calendar import Calendar, admits, fits_between_windows, next_window
+from rota.engine.scheduler.capacity import UNLIMITED_US
+from rota.engine.scheduler.placement import place
+from rota.engine.scheduler.shape import Shape
+from rota.engine.scheduler.site import Site
+from rota.engine.scheduler.vectors import NEVER, members
+from rota.events.config import PartitionConfig, QosConfig
+from rota.events.model import MINUTE_US, SECOND_US, Demand, JobSpec, Reservation
+
+
+class Ask(NamedTuple):
+    """All of a job that decides where and for how long it may run."""
+
+    user: str
+    account: str
+    demand: Demand
+    partitions: tuple[str, ...]
+    qos: tuple[str, ...]
+    reservations: tuple[str, ...]
+    time_limit_s: int | None
+    time_min_s: int | None
+    deadline_us: int | None
+
+    @classmethod
+    def of(cls, user: str, spec: JobSpec) -> "Ask":
+        return cls(
+            user,
+            spec.account,
+            spec.demand,
+            spec.partitions,
+            spec.qos,
+            spec.reservations,
+            spec.time_limit_s,
+            spec.time_min_s,
+            spec.deadline_us,
+        )
+
+
+class Obstacle(NamedTuple):
+    reason: str
+    """One word, as Slurm would have it."""
+    text: str
+    field: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class Candidate:
+    ask: Ask
+    partition: PartitionConfig
+    qos: QosConfig
+    reservation: Reservation | None
+    preferred: bool
+    shape: Shape
+    nodes: int
+    limit_s: int | None
+    tie_break: tuple[int, int, bool, int, int]
+
+    def longest_us(self, start_us: int) -> int:
+        """Its time limit if it starts then: cut to its deadline, and to its reservation's end."""
+        longest_us = self.limit_s * SECOND_US if self.limit_s else UNLIMITED_US
+        end_us = self.ask.deadline_us or NEVER
+        own = self.reservation
+        if own and not own.flex and not self.ask.time_limit_s:
+            window = next_window(own, start_us + MINUTE_US - 1)
+            if window is not None:
+                start_us, end_us = max(start_us, window.start_us), min(end_us, window.end_us)
+        if start_us + longest_us <= end_us:
+            return longest_us
+        return max(1, (end_us - start_us) // MINUTE_US) * MINUTE_US
+
+    def shortest_us(self, start_us: int) -> int:
+        if self.ask.time_min_s:
+            return self.ask.time_min_s * SECOND_US
+        return self.longest_us(start_us)
+
+    @property
+    def latest_start_us(self) -> int:
+        if self.ask.deadline_us is None:
+            return NEVER
+        return self.ask.deadline_us - (self.ask.time_min_s or self.limit_s or 60) * SECOND_US
+
+
+class Options(NamedTuple):
+    candidates: list[Candidate]
+    obstacles: list[Obstacle]
+    """Why the other combinations can never run, as things are configured."""
+
+
+class Catalogue:
+    """Works out a job's candidates, and remembers the latest."""
+
+    def __init__(self, site: Site, reservations: Iterable[Reservation]) -> None:
+        self.site = site
+        self.calendar = Calendar(site, reservations)
+        self.options = lru_cache(maxsize=1024)(self._options)
+        self._shape = lru_cache(maxsize=16_384)(lambda *key: Shape(site, *key))
+        self._fits_idle = lru_cache(maxsize=16_384)(
+            lambda shape, nodes: bool(place(shape, nodes, site.capacity.__getitem__))
+        )
+
+    def fits_idle(self, shape: Shape, nodes: int) -> bool:
+        return self._fits_idle(shape, nodes)
+
+    def _options(self, ask: Ask) -> Options:
+        """Raises Refusal if the demand itself is at fault."""
+        preferences = [False] + [True] * bool(ask.demand.prefer)
+        for preferred in preferences:
+            self._shape(ask.demand, preferred, None)
+        options = Options([], list(self._missing(ask)))
+        partitions = sorted(ask.partitions & self.site.partitions.keys())
+        qos_list = [self.site.qos[name] for name in sorted(ask.qos & self.site.qos.keys())]
+        qos_list.sort(key=lambda qos: -qos.priority)
+        for (at, name), (qos_at, qos), (listed_at, reservation), preferred in itertools.product(
+            enumerate(partitions),
+            enumerate(qos_list),
+            enumerate(self._reservations(ask)),
+            preferences,
+        ):
+            partition = self.site.partitions[name]
+            shape = self._shape(ask.demand, preferred, _least(partition.max_nodes, qos.max_nodes))
+            nodes = self.site.partition_nodes[name]
+            if reservation and not reservation.flex:
+                nodes &= self.calendar.nodes[reservation.name]
+            limit_s = ask.time_limit_s
+            if limit_s is None:
+                limit_s = _least(partition.default_time_s, partition.max_time_s, qos.max_time_s)
+            order = (
+                reservation.start_us if reservation else 0,
+                listed_at,
+                not preferred,
+                qos_at,
+                at,
+            )
+            candidate = Candidate(
+                ask, partition, qos, reservation, preferred, shape, nodes, limit_s or None, order
+            )
+            obstacles = [*_denials(self.site, candidate), *self._misfits(candidate)]
+            if not obstacles:
+                candidate.nodes &= shape.nodes
+                options.candidates.append(candidate)
+            elif not preferred and (ask.reservations or not reservation):
+                options.obstacles.extend(
+                    each for each in obstacles if each not in options.obstacles
+                )
+        return options
+
+    def _missing(self, ask: Ask) -> Iterator[Obstacle]:
+        for reason, kind, field, known in (
+            ("PartitionConfig", "partition", "partitions", self.site.partitions),
+            ("InvalidQOS", "QOS", "qos", self.site.qos),
+            ("ReservationDeleted", "reservation", "reservations", self.calendar.reservations),
+        ):
+            for name in getattr(ask, field):
+                if name not in known:
+                    yield Obstacle(reason, f"{kind} {name} no longer exists", field)
+
+    def _reservations(self, ask: Ask) -> list[Reservation | None]:
+        known = self.calendar.reservations
+        if ask.reservations:
+            return [known[name] for name in dict.fromkeys(ask.reservations) if name in known]
+        return [None, *(each for each in known.values() if each.magnetic)]
+
+    def _misfits(self, candidate: Candidate) -> Iterator[Obstacle]:
+        shape, own, nodes = candidate.shape, candidate.reservation, candidate.nodes
+        ask = candidate.ask
+        least_us = (ask.time_min_s or candidate.limit_s or 0) * SECOND_US or UNLIMITED_US
+        confined = own is not None and not own.flex
+        if own and confined and (ask.time_min_s or ask.time_limit_s or 0) > own.duration_s:
+            text = f"reservation {own.name} lasts only {wording.duration(own.duration_s)}"
+            yield Obstacle("Reservation", text, "reservations")
+        reasons = wording.unsuitable_nodes(shape, nodes) if nodes & ~shape.nodes else []
+        usable = nodes & shape.nodes
+        for rival in self.calendar.rivals(own, usable) if not confined else ():
+            if not ask.deadline_us and not fits_between_windows(rival, least_us):
+                closed = usable & self.calendar.nodes[rival.name]
+                usable &= ~closed
+                verb = f"reserved {rival.repeat} by {rival.name}, so it needs a shorter time limit"
+                reasons.append(wording.nodes_that(closed, f"is {verb}", f"are {verb}"))
+        if self.fits_idle(shape, usable):
+            return
+        if usable:
+            units = sum(shape.units_in(node, self.site.capacity[node]) for node in members(usable))
+            room = f"room for {wording.count(units * shape.layout.tasks_per_unit, 'task')} in all"
+            reasons.append(wording.nodes_that(usable, f"has {room}", f"have {room}"))
+        where = f"partition {candidate.partition.name}"
+        where += f" and reservation {own.name}" if own and confined else ""
+        found = ", ".join(reasons) or "no node has joined"
+        yield Obstacle("PartitionConfig", f"it needs {wording.need(shape)}; in {where}, {found}")
+
+
+def _least(*caps: int | None) -> int | None:
+    return min(filter(None, caps), default=None)
+
+
+def _denials(site: Site, candidate: Candidate) -> Iterator[Obstacle]:
+    """Access lists and limits."""
+    ask, partition, qos = candidate.ask, candidate.partition, candidate.qos
+    for kind, name, allowed in (
+        ("user", ask.user, partition.users),
+        ("account", ask.account, partition.accounts),
+        ("QOS", qos.name, partition.qos),
+    ):
+        if allowed and name not in allowed:
+            text = f"partition {partition.name} is not open to {kind} {name or '(none)'}"
+            yield Obstacle("PartitionConfig", text, "partitions")
+    if site.accounts:
+        account = site.accounts.get(ask.account)
+        if account is None or not {ask.user, "all"} & set(account.users):
+            text = f"user {ask.user} is not in account {ask.account or '(none)'}"
+            yield Obstacle("InvalidAccount", text, "account")
+        elif account.qos and qos.name not in account.qos:
+            yield Obstacle(
+                "InvalidQOS", f"account {account.name} may not use QOS {qos.name}", "qos"
+            )
+    if candidate.reservation and not admits(candidate.reservation, ask.user, ask.account):
+        text = f"reservation {candidate.reservation.name} is not open to {ask.user}"
+        yield Obstacle("Reservation", text, "reservations")
+    if ask.time_min_s and ask.time_min_s > (candidate.limit_s or NEVER):
+        text = "its minimum time is longer than its time limit"
+        yield Obstacle("PartitionTimeLimit", text, "time_min_s")
+    for owner, limits, too_long, too_wide in (
+        ("partition", partition, "PartitionTimeLimit", "PartitionNodeLimit"),
+        ("QOS", qos, "QOSMaxWallDurationPerJobLimit", "QOSMaxNodePerJobLimit"),
+    ):
+        allows = f"{owner} {limits.name} allows at most"
+        if limits.max_time_s and (candidate.limit_s or NEVER) > limits.max_time_s:
+            yield Obstacle(
+                too_long, f"{allows} {wording.duration(limits.max_time_s)}", "time_limit_s"
+            )
+        if limits.max_nodes and candidate.shape.layout.min_nodes > limits.max_nodes:
+            text = f"{allows} {wording.count(limits.max_nodes, 'node')}"
+            yield Obstacle(too_wide, text, "demand.min_nodes")

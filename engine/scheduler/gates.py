@@ -1,0 +1,71 @@
+"""What can keep a job from starting although there is room for it."""
+
+from typing import TYPE_CHECKING
+
+from rota.engine.scheduler.candidates import Candidate, Obstacle
+from rota.engine.scheduler.capacity import Capacity
+from rota.engine.scheduler.plugins import PluginHost
+from rota.engine.scheduler.queue import Entry
+from rota.engine.scheduler.site import Site
+from rota.engine.scheduler.vectors import NEVER
+from rota.events.model import SECOND_US
+from rota.projections.state import Run
+
+if TYPE_CHECKING:
+    from rota.engine.scheduler.cycle import Cycle, Start
+
+
+class Gates:
+    def __init__(self, site: Site, capacity: Capacity, plugins: PluginHost) -> None:
+        self._site, self._capacity, self._plugins = site, capacity, plugins
+        self._wait_us = site.config.scheduler.complete_wait_s * SECOND_US
+        self.completing: dict[int, Run] = {}
+
+    def barring_class(self, candidate: Candidate) -> list[Obstacle]:
+        partition, qos, user = candidate.partition, candidate.qos, candidate.ask.user
+        obstacles = []
+        if partition.state in ("down", "inactive"):
+            text = f"partition {partition.name} is {partition.state}"
+            obstacles.append(Obstacle(f"Partition{partition.state.title()}", text))
+        most = qos.max_running_per_user
+        if most and (running := self._capacity.running[user, qos.name]) >= most:
+            text = f"QOS {qos.name} lets a user run {most} at once, and {user} runs {running}"
+            obstacles.append(Obstacle("QOSMaxJobsPerUserLimit", text))
+        return obstacles
+
+    def barring_job(self, entry: Entry, cycle: "Cycle") -> list[Obstacle]:
+        if not self._plugins.stack:
+            return []
+        return [
+            Obstacle("Plugin", text) for text in self._plugins.objections("elect", entry, cycle)
+        ]
+
+    def barring_node(self, entry: Entry, node: int, vector: int, cycle: "Cycle") -> list[str]:
+        name, resources = self._site.machines[node].name, self._site.space.unpack(vector)
+        return self._plugins.objections("prepare", entry, name, resources, cycle)
+
+    def barred_nodes(self, start: "Start", cycle: "Cycle") -> int:
+        if not self._plugins.stack:
+            return 0
+        return sum(
+            1 << node
+            for node, _, vector in start.parts
+            if self.barring_node(start.entry, node, vector, cycle)
+        )
+
+    def pausing(self, candidate: Candidate, now_us: int, is_backfill: bool) -> list[Run]:
+        """The completing jobs that it waits for, so that their room is handed out in one piece."""
+        if not self._wait_us:
+            return []
+        runs = [run for run in self.completing.values() if run.stopped_us + self._wait_us >= now_us]
+        if is_backfill or not self._site.config.scheduler.reduce_completing_frag:
+            return runs
+        nodes = self._site.partition_nodes
+        return [
+            run for run in runs if nodes.get(run.partition, 0) & nodes[candidate.partition.name]
+        ]
+
+    def next_change_us(self, now_us: int) -> int:
+        runs = self.completing.values() if self._wait_us else ()
+        ends = (run.stopped_us + self._wait_us + 1 for run in runs)
+        return min((end_us for end_us in ends if end_us > now_us), default=NEVER)

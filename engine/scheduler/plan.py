@@ -1,0 +1,195 @@
+"""The room on every node from now on, and the search for the earliest time that a shape fits.
+
+Each node has a timeline: the instants at which its room changes. For the search, all timelines lie
+end to end in one NumPy array, so that it costs a few array operations whatever the shape.
+"""
+
+import copy
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rota.engine.scheduler.placement import Part, place_as
+from rota.engine.scheduler.shape import Shape
+from rota.engine.scheduler.site import Site
+from rota.engine.scheduler.vectors import NEVER
+from rota.engine.syntax.features import Choice
+
+Array = NDArray[Any]
+
+
+class Timeline(NamedTuple):
+    """Never changed in place, so plans share the timelines that they have not touched."""
+
+    times_us: list[int]
+    rooms: list[int]
+    """`rooms[i]` holds from `times_us[i]` until the next time, and the last one for ever."""
+
+
+class Windows(NamedTuple):
+    """For each spell in which a need is met: its node, and the first and last possible start."""
+
+    nodes: Array
+    firsts_us: Array
+    lasts_us: Array
+
+
+class Plan:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._timelines = [Timeline([0], [capacity]) for capacity in site.capacity]
+        self._changed: set[int] = set()
+        self._lay_out()
+
+    def copy(self) -> "Plan":
+        self._sync()
+        twin = copy.copy(self)
+        twin._timelines, twin._changed = self._timelines.copy(), set()
+        twin._times, twin._rooms = self._times.copy(), self._rooms.copy()
+        return twin
+
+    def set_timeline(self, node: int, timeline: Timeline) -> None:
+        self._timelines[node] = timeline
+        self._changed.add(node)
+
+    def room(self, node: int, start_us: int, end_us: int) -> int:
+        """What stays free throughout."""
+        times, rooms = self._timelines[node]
+        spell = rooms[bisect_right(times, start_us) - 1 : bisect_left(times, end_us)]
+        return reduce(self._site.space.lesser, spell)
+
+    def take(self, node: int, start_us: int, end_us: int, vector: int) -> None:
+        times, rooms = map(list.copy, self._timelines[node])
+        for time_us in (start_us, end_us):
+            at = bisect_right(times, time_us)
+            if times[at - 1] != time_us:
+                times.insert(at, time_us)
+                rooms.insert(at, rooms[at - 1])
+        minus = self._site.space.minus
+        for at in range(bisect_left(times, start_us), bisect_left(times, end_us)):
+            rooms[at] = minus(rooms[at], vector)
+        self.set_timeline(node, Timeline(times, rooms))
+
+    def earliest(
+        self, shape: Shape, nodes: int, from_us: int, duration_us: int
+    ) -> tuple[int, list[Part]] | None:
+        self._sync()
+        options = (
+            self._earliest_as(shape, choice, nodes, from_us, duration_us)
+            for choice in shape.choices
+        )
+        return min(filter(None, options), key=lambda option: option[0], default=None)
+
+    def _earliest_as(
+        self, shape: Shape, choice: Choice, nodes: int, from_us: int, duration_us: int
+    ) -> tuple[int, list[Part]] | None:
+        demands = _demands(shape, choice, nodes)
+        if not demands:
+            return None
+        spells = [
+            self._windows(need, whole, among, from_us, duration_us)
+            for need, whole, among, _ in demands
+        ]
+        for start_us in _starts(spells, [count for *_, count in demands]):
+            hosts = np.zeros(len(self._timelines), bool)
+            for each in spells:
+                hosts[each.nodes[(each.firsts_us <= start_us) & (start_us <= each.lasts_us)]] = True
+            parts = place_as(
+                shape,
+                choice,
+                int.from_bytes(np.packbits(hosts, bitorder="little").tobytes(), "little"),
+                lambda node, at=int(start_us): self.room(node, at, at + duration_us),  # type: ignore[misc]
+            )
+            if parts:
+                return int(start_us), parts
+        return None
+
+    def _windows(
+        self, need: int, whole: int, nodes: int, from_us: int, duration_us: int
+    ) -> Windows:
+        guard = self._site.space.guard
+        spare = self._rooms - need
+        spare &= guard
+        fits = spare == guard
+        if whole:
+            fits &= (self._rooms ^ self._capacities) & whole == 0
+        # Padding never fits, so edges come in pairs and no window runs into the next node.
+        edges = (fits[1:] != fits[:-1]).nonzero()[0] + 1
+        owners, times = self._owners[edges[::2]], self._times[edges]
+        firsts, lasts = np.maximum(times[::2], from_us), times[1::2] - duration_us
+        usable = (firsts <= lasts) & _flags(nodes, len(self._timelines))[owners]
+        return Windows(owners[usable], firsts[usable], lasts[usable])
+
+    def _sync(self) -> None:
+        starts = self._starts
+        if any(len(self._timelines[n].rooms) >= starts[n + 1] - starts[n] for n in self._changed):
+            self._lay_out()
+            return
+        guard = self._site.space.guard
+        for node in self._changed:
+            times, rooms = self._timelines[node]
+            start, stop = starts[node], starts[node + 1]
+            padding = stop - start - len(rooms)
+            self._times[start:stop] = times + [NEVER] * padding
+            self._rooms[start:stop] = rooms + [0] * padding
+            self._rooms[start:stop] |= guard
+        self._changed.clear()
+
+    def _lay_out(self) -> None:
+        site = self._site
+        times, rooms, self._starts = [NEVER], [0], [1]
+        for timeline in self._timelines:
+            padding = 8 + len(timeline.rooms) // 4
+            times += timeline.times_us + [NEVER] * padding
+            rooms += timeline.rooms + [0] * padding
+            self._starts.append(len(rooms))
+        # A site with very many kinds of resource outgrows a machine word: slower, but the same.
+        kind = np.int64 if site.space.bits < 64 else object
+        sizes = np.diff([0, *self._starts])
+        self._times = np.array(times, np.int64)
+        self._rooms = np.array(rooms, kind) | site.space.guard
+        self._owners = np.repeat(np.arange(-1, len(self._timelines)), sizes)
+        self._capacities = np.repeat(np.array([0, *site.capacity], kind), sizes)
+        self._changed = set()
+
+
+@lru_cache(maxsize=4096)
+def _demands(shape: Shape, choice: Choice, nodes: int) -> list[tuple[int, int, int, int]]:
+    """What must hold at one moment, as (need, whole fields, among which nodes, on how many).
+
+    A job that could be spread in many ways is planned in the way that it would take on idle nodes.
+    """
+    nodes &= choice.nodes & shape.nodes
+    parts = place_as(shape, choice, nodes, shape.site.capacity.__getitem__)
+    if parts is None:
+        return []
+    demands = []
+    count = 0
+    for units, more in sorted(Counter(part.units for part in parts).items(), reverse=True):
+        count += more
+        demands.append((shape.need(units), shape.whole, nodes, count))
+    smallest = demands[-1][0]
+    demands += [(smallest, shape.whole, nodes & group, quota) for group, quota in choice.quotas]
+    return demands + [(need, 0, 1 << pool, 1) for pool, need in shape.pool_needs]
+
+
+def _starts(spells: list[Windows], counts: list[int]) -> Array:
+    """The instants, ascending, at which each demand has its count of open windows."""
+    starts = np.sort(np.concatenate([each.firsts_us for each in spells]))
+    if counts == [1]:
+        return starts
+    for each, count in zip(spells, counts, strict=True):
+        opened = np.sort(each.firsts_us).searchsorted(starts, "right")
+        closed = np.sort(each.lasts_us).searchsorted(starts, "left")
+        starts = starts[opened - closed >= count]
+    return starts
+
+
+@lru_cache(maxsize=256)
+def _flags(nodes: int, count: int) -> Array:
+    packed = np.frombuffer(nodes.to_bytes(count // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, bitorder="little").view(bool)

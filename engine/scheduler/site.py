@@ -1,0 +1,106 @@
+"""What the cluster is made of: the configuration and the nodes' reports, joined and numbered."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rota.engine.scheduler.vectors import Space, members
+from rota.engine.syntax import hostlist, unknown
+from rota.engine.syntax.amounts import is_gpu, parse_devices, with_totals
+from rota.events.config import Config
+from rota.events.model import CPUS, GPU, MEMORY
+from rota.projections.state import Node
+
+# Each licence pool is numbered like one more node, so that a plan treats it like any other.
+# Its count borrows a field that is wide anyway.
+POOL_FIELD = MEMORY
+
+
+class Machine(NamedTuple):
+    """A node, after the configuration's overrides."""
+
+    name: str
+    resources: dict[str, int]
+    gpu_devices: tuple[str, ...]
+    """`gpu` or `gpu:TYPE`, by device number."""
+    features: tuple[str, ...]
+
+
+def describe_machines(config: Config, nodes: Iterable[Node]) -> list[Machine]:
+    nodes_by_name = {node.name: node for node in nodes}
+    amounts = {
+        name: {CPUS: node.hardware.cpus, MEMORY: node.hardware.memory_mib}
+        for name, node in nodes_by_name.items()
+    }
+    gpus = {name: node.hardware.gpus for name, node in nodes_by_name.items()}
+    features: dict[str, tuple[str, ...]] = dict.fromkeys(nodes_by_name, ())
+    for section in config.nodes:
+        overrides = {CPUS: section.cpus, MEMORY: section.memory_mib, **section.resources}
+        names = nodes_by_name if section.names == "ALL" else hostlist.expand(section.names, "names")
+        for name in filter(nodes_by_name.__contains__, names):
+            amounts[name] |= {key: count for key, count in overrides.items() if count is not None}
+            gpus[name] = gpus[name] if section.gpus is None else str(section.gpus)
+            features[name] = tuple(dict.fromkeys(features[name] + section.features))
+    machines = []
+    for name in nodes_by_name:
+        devices = parse_devices(gpus[name], "gpus")
+        resources = amounts[name] | with_totals(Counter(devices))
+        machines.append(Machine(name, resources, devices, features[name]))
+    return machines
+
+
+class Site:
+    def __init__(self, config: Config, nodes: Iterable[Node]) -> None:
+        self.config = config
+        # Placement prefers low numbers, which keeps jobs without GPUs off the nodes with them.
+        self.machines = sorted(
+            describe_machines(config, nodes),
+            key=lambda each: (each.resources.get(GPU, 0), hostlist.natural_order(each.name)),
+        )
+        self.numbers = {machine.name: number for number, machine in enumerate(self.machines)}
+        self.pools = {name: at for at, name in enumerate(config.licenses, len(self.machines))}
+        self.all_nodes = (1 << len(self.machines)) - 1
+
+        amounts = [machine.resources for machine in self.machines]
+        amounts += [{POOL_FIELD: count} for count in config.licenses.values()]
+        maxima = {CPUS: 1, MEMORY: 1}
+        for each in amounts:
+            maxima |= {name: max(count, maxima.get(name, 0)) for name, count in each.items()}
+        self.space = Space(maxima)
+        self.capacity = [self.space.pack(each) for each in amounts]
+        self.gpu_types = [name for name in maxima if is_gpu(name) and name != GPU]
+        self.total_cpus = sum(machine.resources[CPUS] for machine in self.machines)
+
+        self.kinds: dict[int, int] = {}
+        """The nodes that have each distinct capacity."""
+        self.features = {name: 0 for section in config.nodes for name in section.features}
+        for number, machine in enumerate(self.machines):
+            capacity = self.capacity[number]
+            self.kinds[capacity] = self.kinds.get(capacity, 0) | 1 << number
+            for feature in machine.features:
+                self.features[feature] |= 1 << number
+
+        self.partitions = {partition.name: partition for partition in config.partitions}
+        self.partition_nodes = {
+            partition.name: self.all_nodes
+            if partition.nodes == "ALL"
+            else self.among(hostlist.expand(partition.nodes, "nodes"))
+            for partition in config.partitions
+        }
+        self.qos = {qos.name: qos for qos in config.qos}
+        self.accounts = {account.name: account for account in config.accounts}
+
+    def among(self, names: Iterable[str]) -> int:
+        """Those of the named nodes that have joined."""
+        return sum({1 << self.numbers[name] for name in names if name in self.numbers})
+
+    def named(self, text: str, field: str) -> int:
+        names = hostlist.expand(text, field)
+        for name in names:
+            if name not in self.numbers:
+                raise unknown("node", name, self.numbers, field)
+        return self.among(names)
+
+    def names(self, nodes: int) -> list[str]:
+        names = (self.machines[node].name for node in members(nodes))
+        return sorted(names, key=hostlist.natural_order)

@@ -1,0 +1,1 @@
+"""Replays a workload trace through the real core, on a virtual clock."""

@@ -1,0 +1,68 @@
+"""What the passing of time does to jobs and reservations."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+
+from rota.engine.scheduler.calendar import next_window
+from rota.engine.scheduler.candidates import Ask, Catalogue
+from rota.engine.scheduler.queue import options_of
+from rota.engine.scheduler.vectors import NEVER
+from rota.events import types as ev
+from rota.events.model import SECOND_US
+from rota.projections.state import Job, State
+
+MAX_ENDED_JOBS = 20_000
+RETIRED_AT_ONCE = 2_000
+
+
+class Alarms:
+    """When to look at which job again."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._heap: list[tuple[int, int]] = []
+
+    @property
+    def next_us(self) -> int:
+        return self._heap[0][0] if self._heap else NEVER
+
+    def set(self, at_us: int, job_id: int) -> None:
+        heapq.heappush(self._heap, (at_us, job_id))
+        if len(self._heap) > 1000 + 8 * len(self._state.jobs):
+            self._heap = sorted({each for each in self._heap if each[1] in self._state.jobs})
+
+    def ringing(self, now_us: int) -> Iterator[Job]:
+        while self.next_us <= now_us:
+            if job := self._state.jobs.get(heapq.heappop(self._heap)[1]):
+                yield job
+
+
+def latest_start_us(catalogue: Catalogue, job: Job) -> int:
+    """After this, its pending tasks can no longer meet its deadline."""
+    assert job.spec.deadline_us is not None
+    candidates = options_of(catalogue, Ask.of(job.user, job.spec)).candidates
+    return max((each.latest_start_us for each in candidates), default=job.spec.deadline_us)
+
+
+def retirements(state: State, now_us: int) -> list[ev.Event]:
+    cutoff_us = now_us - state.cluster.config.jobs.keep_ended_s * SECOND_US
+    excess = len(state.ended) - MAX_ENDED_JOBS
+    job_ids = [
+        job.id
+        for _, job in itertools.takewhile(
+            lambda each: each[0] < excess or (each[1].ended_us or 0) < cutoff_us,
+            enumerate(state.ended.values()),
+        )
+    ]
+    return [
+        ev.JobsRetired(tuple(job_ids[at : at + RETIRED_AT_ONCE]))
+        for at in range(0, len(job_ids), RETIRED_AT_ONCE)
+    ]
+
+
+def expired_reservations(state: State, now_us: int) -> list[ev.Event]:
+    reservations = state.cluster.reservations.values()
+    return [
+        ev.ReservationDeleted(each.name) for each in reservations if not next_window(each, now_us)
+    ]
