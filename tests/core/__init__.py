@@ -1,0 +1,1 @@
+"""Tests of the pure core: no processes, no files and no clock."""

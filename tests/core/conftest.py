@@ -1,0 +1,5 @@
+import pytest
+
+pytest.register_assert_rewrite(
+    "tests.core.harness", "tests.core.invariants", "tests.core.workloads"
+)

@@ -1,0 +1,338 @@
+"""Drives `Core` on a virtual clock, with pretend agents.
+
+    cluster = Cluster({"n1": 4, "n2": 4}, scheduler={"policy": "fifo"})
+    job = cluster.submit(tasks=8, time_limit_s=600, runs_for=60)
+    cluster.advance(60)
+    assert cluster.state_of(job) == "COMPLETED"
+
+Every event goes through the codec into a second state, and the invariants are checked on the way.
+Times in arguments and results are seconds since the cluster began, unless they end in `_us`.
+"""
+
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import msgspec
+
+from rota.engine import discovery
+from rota.engine.agent.protocol import Exited, Join, Started
+from rota.engine.core import Core
+from rota.engine.scheduler.vectors import NEVER
+from rota.engine.syntax.selection import parse_selection
+from rota.events import codec
+from rota.events import requests as rq
+from rota.events import types as ev
+from rota.events.config import Config
+from rota.events.model import SECOND_US, Demand, Hardware, JobSpec, Payload, Reservation, Trigger
+from rota.projections import ranges
+from rota.projections.fold import fold
+from rota.projections.snapshots import decode_snapshot, encode_snapshot
+from rota.projections.state import State
+from tests.core.invariants import check_event, check_state
+
+MINUTE, HOUR, DAY = 60, 3600, 86_400
+BEGINNING_US = int(datetime(2027, 3, 1, tzinfo=UTC).timestamp()) * SECOND_US  # A Monday.
+PAYLOAD = Payload(b"#!/bin/sh\n")
+
+
+def at(seconds):
+    """The instant so many seconds after a cluster's beginning."""
+    return BEGINNING_US + round(seconds * SECOND_US)
+
+
+def job_spec(**options):
+    """The fields of `JobSpec` and of `Demand`, side by side."""
+    demand = {name: options.pop(name) for name in Demand.__struct_fields__ if name in options}
+    return msgspec.convert({"name": "job", "directory": "/", "demand": demand} | options, JobSpec)
+
+
+class PretendAgent:
+    """A node whose jobs run until their time is up, or until they are told to stop."""
+
+    def __init__(self, name, hardware):
+        if isinstance(hardware, int):
+            hardware = Hardware(hardware, 1024 * hardware)
+        self.name, self.hardware = name, hardware
+        self.agent_id, self.spool_id = f"agent-{name}", "spool"
+        self.connected = False
+        self.obeys_stop = True
+        self.loses_orders = False
+        self.running = {}
+        """By key: how each attempt will end if it is left alone."""
+        self.facts = {}
+        """By key: all that the controller has not yet told it to forget."""
+        self.unsent = []
+        self.launched = []
+
+    def obey(self, orders, now_us, fates):
+        if self.loses_orders:
+            return
+        for launch in orders.launch:
+            self._start(launch, now_us, *fates.get(launch.key[0], (None, 0)))
+        for key in orders.stop:
+            if key in self.running and self.obeys_stop:
+                self.exit(Exited(key, now_us, signal=15))
+        for key in orders.forget:
+            self.facts.pop(key, None)
+
+    def _start(self, launch, now_us, runs_for, exit_code):
+        key, limit_s = launch.key, launch.time_limit_s
+        assert key not in self.launched, f"attempt {key} was launched twice"
+        self.launched.append(key)
+        if limit_s and (runs_for is None or runs_for > limit_s):
+            end = Exited(key, now_us + limit_s * SECOND_US, signal=15, timed_out=True)
+        else:
+            end_us = NEVER if runs_for is None else now_us + runs_for * SECOND_US
+            end = Exited(key, end_us, exit_code)
+        self.running[key] = end
+        self._note(Started(key, now_us, "out", "err"))
+
+    def exit(self, fact):
+        del self.running[fact.key]
+        self._note(fact)
+
+    def reboot(self):
+        self.running, self.facts, self.unsent = {}, {}, []
+        self.spool_id += "+"
+
+    def greeting(self):
+        self.unsent = []
+        facts = [fact for facts in self.facts.values() for fact in facts]
+        return Join(self.name, self.hardware, self.agent_id, self.spool_id, list(self.facts), facts)
+
+    def _note(self, fact):
+        self.facts.setdefault(fact.key, []).append(fact)
+        self.unsent.append(fact)
+
+
+class Cluster:
+    def __init__(self, machines=None, plugins=None, **config):
+        """`machines` gives each node's CPUs or `Hardware`, and `plugins` a factory by name."""
+        self.plugins = plugins or {}
+        self.now_us = BEGINNING_US
+        self.core = Core(State(), self.load, self.now_us)
+        self.events = []
+        self.replayed = State()
+        self.last_runs = {}
+        """By task id, ended or not."""
+        self.fates = {}
+        self.agents = {}
+        self.schedules = True
+        """Clear it to call `core.schedule` yourself."""
+        self.core.lead("test", "host", "address")
+        self.core.due.add(Trigger.FIRST_RUN)
+        self.configure(**config)
+        with self.together():
+            for name, hardware in ({"n1": 4} if machines is None else machines).items():
+                self.add_node(name, hardware)
+
+    def load(self, group, name):
+        return self.plugins[name]() if name in self.plugins else discovery.load(group, name)
+
+    @property
+    def state(self):
+        return self.core.state
+
+    @property
+    def now(self):
+        return (self.now_us - BEGINNING_US) / SECOND_US
+
+    # Requests
+
+    def ask(self, request, user="alice"):
+        """Returns the reply, be it a refusal. The request is decoded as if it came from outside."""
+        request = msgspec.msgpack.decode(msgspec.msgpack.encode(request), type=rq.AnyRequest)
+        self.core.advance_clock(self.now_us)
+        reply = self.core.handle(user, request)
+        self.settle()
+        return reply
+
+    def do(self, request, user="alice"):
+        reply = self.ask(request, user)
+        assert not reply.error, reply.error
+        return reply
+
+    def submit(self, user="alice", runs_for=None, exit_code=0, **options):
+        self.fates[self.state.next_job_id] = (runs_for, exit_code)
+        return self.do(rq.Submit(job_spec(**options), PAYLOAD), user).job_id
+
+    def refusal(self, user="alice", **options):
+        """The reply to a submission that has to be refused."""
+        seq = self.state.seq
+        reply = self.ask(rq.Submit(job_spec(**options), PAYLOAD), user)
+        assert reply.error
+        assert self.state.seq == seq
+        return reply
+
+    def cancel(self, job):
+        return self.do(rq.Cancel(str(job)))
+
+    def hold(self, job):
+        return self.do(rq.Hold(str(job)))
+
+    def release(self, job):
+        return self.do(rq.Release(str(job)))
+
+    def requeue(self, job, expedite=False):
+        return self.do(rq.Requeue(str(job), expedite))
+
+    def update(self, job, **changes):
+        return self.do(rq.Update(str(job), changes))
+
+    def configure(self, **config):
+        """Replaces the whole configuration, which is written as in the file."""
+        return self.do(rq.Reconfigure(msgspec.convert(config, Config)), "root")
+
+    def reserve(self, name, nodes="ALL", start=0, duration=HOUR, users=("alice",), **options):
+        extras = {key: options.pop(key) for key in ("node_count", "ignore_jobs") if key in options}
+        reservation = Reservation(name, at(start), duration, users=users, **options)
+        return self.do(rq.CreateReservation(reservation, nodes, **extras), "root")
+
+    # Nodes, time and the controller
+
+    def add_node(self, name, hardware):
+        self.agents[name] = PretendAgent(name, hardware)
+        assert self.connect(name) is None
+
+    def connect(self, name):
+        """One try at joining. Returns the refusal, if there is one."""
+        agent = self.agents[name]
+        refusal = self.core.agents.join(agent.greeting(), self.now_us)
+        agent.connected = refusal is None
+        if refusal:
+            agent.obey(refusal, self.now_us, self.fates)
+        self.settle()
+        return refusal
+
+    def disconnect(self, name):
+        self.agents[name].connected = False
+        self.core.agents.leave(name)
+        self.settle()
+
+    def finish(self, job, exit_code=0):
+        """The running tasks of `7`, `7_3` or `7_[0-3]` exit now."""
+        runs = self.state.runs_of(*self.select(job))
+        assert runs, f"job {job} is not running"
+        for run in runs:
+            key = (run.job_id, run.task, run.attempt)
+            self.agents[run.shares[0].node].exit(Exited(key, self.now_us, exit_code))
+        self.settle()
+
+    def advance(self, seconds):
+        """Stops at each exit and timer on the way."""
+        end_us = self.now_us + round(seconds * SECOND_US)
+        while self.now_us < end_us:
+            self.now_us = min(end_us, max(self.now_us + 1, self.next_stop_us))
+            self.settle()
+
+    @property
+    def next_stop_us(self):
+        exits = (end.at_us for agent in self.agents.values() for end in agent.running.values())
+        return min(self.core.next_timer_us, min(exits, default=NEVER))
+
+    def tick(self):
+        """The periodic trigger, which also retires jobs and gives up on silent nodes."""
+        self.core.due.add(Trigger.INTERVAL)
+        self.settle()
+
+    def restart(self):
+        """A new controller takes over from a snapshot, and the agents join it."""
+        self.core = Core(decode_snapshot(encode_snapshot(self.state)), self.load, self.now_us)
+        self.core.lead("test", "host", "address")
+        self.core.due.add(Trigger.FIRST_RUN)
+        with self.together():
+            for name in [name for name, agent in self.agents.items() if agent.connected]:
+                self.connect(name)
+
+    @contextmanager
+    def together(self):
+        """No pass runs until the block ends."""
+        before, self.schedules = self.schedules, False
+        yield
+        self.schedules = before
+        self.settle()
+
+    def settle(self):
+        """Lets the core and the agents talk until neither has more to say."""
+        self.core.advance_clock(self.now_us)
+        self._hear_agents()
+        for _ in range(10_000):
+            if self.schedules:
+                self.core.schedule()
+            self._commit()
+            if not (self._hear_agents() or (self.schedules and self.core.has_more_to_schedule)):
+                check_state(self.state)
+                assert self.replayed == self.state
+                return
+        raise AssertionError("the cluster does not come to rest")
+
+    def _commit(self):
+        batch = self.core.take_batch()
+        for event in batch.events:
+            stored = codec.decode(codec.encode(event))
+            assert stored == event
+            check_event(self.replayed, stored)
+            self.events.append(stored)
+            if run := fold(self.replayed, stored):
+                self.last_runs[run.task_id] = run
+        for name, orders in batch.orders.items():
+            if self.agents[name].connected:
+                self.agents[name].obey(orders, self.now_us, self.fates)
+
+    def _hear_agents(self):
+        heard = False
+        for agent in self.agents.values():
+            for end in [end for end in agent.running.values() if end.at_us <= self.now_us]:
+                agent.exit(end)
+            if agent.connected and agent.unsent:
+                facts, agent.unsent, heard = agent.unsent, [], True
+                self.core.agents.report(agent.name, facts)
+        return heard
+
+    # Questions
+
+    def select(self, text):
+        selection = parse_selection(str(text))
+        job = self.state.job(self.state.locate(selection.id)[0])
+        return job, selection.tasks_of(job)
+
+    def states_of(self, text):
+        job, tasks = self.select(text)
+        return [self._task_state(job, task) for task in ranges.members(tasks)]
+
+    def state_of(self, text):
+        """The one state that these tasks share."""
+        (state,) = set(self.states_of(text))
+        return state
+
+    def _task_state(self, job, task):
+        if ranges.contains(job.pending, task):
+            return "PENDING"
+        for drop in job.drops:
+            if ranges.contains(drop.tasks, task):
+                return drop.state.value
+        return self.last_runs[job.id + task].state.value
+
+    def run_of(self, text):
+        """The latest attempt at one task."""
+        job, tasks = self.select(text)
+        (task,) = ranges.members(tasks)
+        return self.last_runs[job.id + task]
+
+    def nodes_of(self, text):
+        return [share.node for share in self.run_of(text).shares]
+
+    def start_of(self, text):
+        return (self.run_of(text).allocated_us - BEGINNING_US) / SECOND_US
+
+    def events_of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def started(self):
+        """The job id of each allocation so far, in order."""
+        return [event.job_id for event in self.events_of(ev.JobAllocated)]
+
+    @property
+    def errors(self):
+        return self.core.scheduler.plugins.health()["errors"]
