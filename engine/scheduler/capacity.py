@@ -1,13 +1,15 @@
 """What is free now, and when the rest will be."""
 
 from collections import Counter, deque
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from rota.engine.scheduler.placement import place
 from rota.engine.scheduler.shape import Shape
 from rota.engine.scheduler.site import POOL_FIELD, Site
 from rota.engine.scheduler.vectors import NEVER, members
-from rota.events.model import CPUS, DAY_US, SECOND_US
+from rota.engine.syntax.amounts import is_gpu, with_totals
+from rota.events.model import CPUS, DAY_US, GPU, SECOND_US, Share
 from rota.projections.state import Run, State
 
 if TYPE_CHECKING:
@@ -52,11 +54,20 @@ class Capacity:
 
     def holdings(self, run: Run) -> list[tuple[int, int]]:
         site, pack = self._site, self._site.space.pack
-        held = [(site.numbers[share.node], pack(share.resources)) for share in run.shares]
+        held = [(site.numbers[share.node], pack(self._amounts(share))) for share in run.shares]
         for name, count in run.licenses.items() if run.licenses else ():
             if name in site.pools:
                 held.append((site.pools[name], pack({POOL_FIELD: count})))
         return held
+
+    def _amounts(self, share: Share) -> dict[str, int]:
+        """A run keeps its devices, so its GPUs count as whatever those are configured to be now."""
+        if not share.gpu_devices:
+            return share.resources
+        kinds = self._site.machines[self._site.numbers[share.node]].gpu_devices
+        gpus = Counter(kinds[device] for device in share.gpu_devices if device < len(kinds))
+        others = {name: count for name, count in share.resources.items() if not is_gpu(name)}
+        return others | with_totals(gpus)
 
     def add(self, run: Run, user: str) -> None:
         self.running[user, run.qos] += 1
@@ -88,7 +99,10 @@ class Capacity:
         else:
             name = list(site.pools)[node - len(site.machines)]
             used = {POOL_FIELD: self._state.licenses_used.get(name, 0)}
-        free = self.free[node] = space.minus(site.capacity[node], space.pack(used))
+        held = (
+            [each for _, each in self.runs_on[node].values()] if GPU in used else [space.pack(used)]
+        )
+        free = self.free[node] = reduce(space.minus, held, site.capacity[node])
         if free & space.masks[CPUS]:
             self.open |= self.up & 1 << node
         if not (free & space.masks[CPUS] and self.up >> node & 1):

@@ -37,7 +37,7 @@ class Layout:
             self._per_node = {key: each for key, each in self._per_node.items() if not is_gpu(key)}
             self._per_node |= parse_gpus(demand.gpus_per_node, "demand.gpus_per_node")
         if reserved := self._per_node.keys() & {CPUS, MEMORY}:
-            raise Refusal(f"{reserved.pop()} has an option of its own", "demand.gres")
+            raise Refusal(f"{min(reserved)} has an option of its own", "demand.gres")
         self._per_unit = parse_gpus(demand.gpus_per_task, "demand.gpus_per_task")
         job_gpus = parse_gpus(demand.gpus, "demand.gpus")
         self._count(implied_nodes, job_gpus)
@@ -100,6 +100,10 @@ class Layout:
         amounts = with_totals(self._per_node)
         for name, count in with_totals(self._per_unit).items():
             amounts[name] = max(amounts.get(name, 0), units * count)
+        for name, typed in with_totals(
+            {key: n for key, n in amounts.items() if ":" in key}
+        ).items():
+            amounts[name] = max(amounts[name], typed)  # The two options may name different types.
         gpus = amounts.get(GPU, 0)
         cpus = max(
             units * self.tasks_per_unit * (demand.cpus_per_task or 1),

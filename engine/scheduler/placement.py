@@ -52,12 +52,14 @@ def _choose(shape: Shape, choice: Choice, holds: dict[int, int]) -> list[int] | 
     chosen: dict[int, None] = {}
     for group, count in choice.quotas:
         missing = count - sum(group >> node & 1 for node in chosen)
+        if missing <= 0:
+            continue
         spare = [node for node in roomiest if group >> node & 1 and node not in chosen]
         if len(spare) < missing:
             return None
         # A node that serves several quotas leaves more room for the others.
         spare.sort(key=lambda node: -sum(each >> node & 1 for each, _ in choice.quotas))
-        chosen |= dict.fromkeys(spare[: max(missing, 0)])
+        chosen |= dict.fromkeys(spare[:missing])
     total = sum(map(holds.__getitem__, chosen))
     for node in roomiest:
         if total >= layout.units and len(chosen) >= layout.min_nodes:

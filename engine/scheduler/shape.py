@@ -50,7 +50,7 @@ class Shape:
 
         self._needs: dict[int, int] = {}
         self.most_per_node = bisect_left(
-            range(1, layout.most_per_node + 1),
+            range(1, min(layout.most_per_node, space.amount(-1, CPUS)) + 1),
             True,
             key=lambda units: not space.can_hold(layout.amounts(units)),
         )

@@ -7,7 +7,7 @@ from rota.events.model import GPU
 
 MAX_GPUS_PER_NODE = 1024
 
-_ITEM = re.compile(r"(?:gres[:/])?([\w.@-]+(?::[\w.-]+?)??)(?::([0-9]{1,9})([kmg]?))?", re.I)
+_ITEM = re.compile(r"(?:gres[:/])?([\w.@-]+(?::[\w.-]+?)??)(?::([0-9]{1,18})([kmg]?))?", re.I)
 
 
 def parse_amounts(text: str, field: str, prefix: str = "") -> dict[str, int]:

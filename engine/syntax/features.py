@@ -7,6 +7,9 @@ from typing import NamedTuple
 from rota.engine.syntax import malformed, unknown
 from rota.errors import Refusal
 
+# Placement tries each alternative and each count on every node.
+MAX_TERMS = 64
+
 _NAME = re.compile(r"[\w.@$-]+")
 _COUNT = re.compile(r"[0-9]{1,6}")
 
@@ -35,6 +38,7 @@ class _Parser:
         self._text, self._features, self._all_nodes, self._field = text, features, all_nodes, field
         self._at = 0
         self._seen_brackets = False
+        self._terms = 0
         self.unknown_names: list[str] = []
 
     def expression(self) -> list[Choice]:
@@ -80,6 +84,9 @@ class _Parser:
         return choices
 
     def _operand(self) -> int:
+        self._terms += 1
+        if self._terms > MAX_TERMS:
+            raise self._error(f"an expression may have {MAX_TERMS} terms; group them with ( )")
         if not self._take("("):
             return self._feature()
         nodes = self._feature()

@@ -1,13 +1,13 @@
 """Host lists, such as `n[01-03,7],r[1-2]n[1-2]`."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterable
 
 from rota.engine.syntax import malformed
 
 MAX_HOSTS = 200_000
+MAX_NAME_LENGTH = 128
 
 _PIECE = re.compile(r"([\w.-]+)|\[([0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*)\]")
 
@@ -17,10 +17,14 @@ def expand(text: str, field: str) -> list[str]:
     at = 0
     while at < len(text):
         pieces: list[list[str]] = []
+        count, length = 1, 0
         while match := _PIECE.match(text, at):
             pieces.append([match[1]] if match[1] else _numbers(match, field))
-            if len(hosts) + math.prod(map(len, pieces)) > MAX_HOSTS:
+            count, length = count * len(pieces[-1]), length + len(pieces[-1][0])
+            if len(hosts) + count > MAX_HOSTS:
                 raise malformed(field, text, at, f"more than {MAX_HOSTS} hosts")
+            if length > MAX_NAME_LENGTH:
+                raise malformed(field, text, at, f"a name may have {MAX_NAME_LENGTH} characters")
             at = match.end()
         if not pieces or text[at : at + 1] not in ("", ","):
             raise malformed(field, text, at, "expected a name or a range such as n[1-3,7]")

@@ -41,7 +41,9 @@ def check_room(state, event):
         assert node.away_since_us is None
         for name, count in share.resources.items():
             assert count > 0
-            assert node.used.get(name, 0) + count <= machine.resources[name], (node, share)
+            # Devices may change type under a run, so GPUs are checked by their numbers.
+            if not name.startswith(GPU):
+                assert node.used.get(name, 0) + count <= machine.resources[name], (node, share)
         kinds = Counter(machine.gpu_devices[device] for device in share.gpu_devices)
         assert kinds.total() == share.resources.get(GPU, 0)
         assert all(share.resources[kind] == count for kind, count in kinds.items())
