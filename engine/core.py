@@ -15,6 +15,7 @@ from rota.engine.agent.protocol import Orders
 from rota.engine.decide import Context, decide
 from rota.engine.dependencies import Dependencies
 from rota.engine.dispatch import Dispatcher
+from rota.engine.scheduler.candidates import Ask
 from rota.engine.scheduler.passes import Pass
 from rota.engine.scheduler.plugins import Loader
 from rota.engine.scheduler.scheduler import Scheduler
@@ -67,7 +68,9 @@ class Core:
         self.now_us = max(now_us, state.time_us)
         self.due: set[Trigger] = set()
         self.scheduler = Scheduler(state, load, self.now_us)
-        self.agents = Dispatcher(state, self.scheduler, self._record_and_settle)
+        self.agents = Dispatcher(
+            state, self.scheduler, self._record_and_settle, lambda: self.now_us
+        )
         self._alarms = upkeep.Alarms(state)
         self._dependencies = Dependencies(state, self._alarms.set)
         self._events: list[ev.Event] = []
@@ -76,7 +79,8 @@ class Core:
         self._long_pass_turn = False
         self._cut_short: Trigger | None = None
         self._scheduler_wakes_us = 0
-        self._set_all_alarms()
+        for job in state.jobs.values():
+            self._set_alarms(job)
 
     def lead(self, cluster: str, host: str, address: str) -> None:
         event = ev.EpochStarted(cluster, host, address, epoch=self.state.cluster.epoch + 1)
@@ -85,6 +89,7 @@ class Core:
     def advance_clock(self, now_us: int) -> None:
         """Call it before each round of inputs."""
         now_us = self.now_us = max(now_us, self.now_us)
+        self._settle()  # A core that was just built has yet to time its delayed dependencies.
         if now_us >= self.next_timer_us:
             self.due.add(Trigger.TIMER)
         for job in self._alarms.ringing(now_us):
@@ -132,8 +137,8 @@ class Core:
     def schedule(self, should_pause: Callable[[], bool] = bool) -> None:
         """Run a pass if one is due. One that has to pause goes on in later calls.
 
-        Meanwhile new triggers get a fresh pass every other call, so the head of the queue never waits for a
-        deep search. If that pauses too it is dropped, and run again after the long one.
+        Meanwhile new triggers get a fresh pass every other call, so the head of the queue never
+        waits for a deep search. If that pauses too it is dropped, and run again after the long one.
         """
         if Trigger.INTERVAL in self.due or self._has_too_many_ended():
             self._keep_up()
@@ -197,7 +202,7 @@ class Core:
         elif isinstance(event, ev.JobsRetired):
             self._payloads |= dict.fromkeys(event.job_ids)
         elif isinstance(event, ev.ConfigApplied):
-            self._set_all_alarms()
+            self._dependencies.review_failed()
 
     def _settle(self) -> None:
         for event in self._dependencies.follow_ups(self.now_us):
@@ -207,21 +212,14 @@ class Core:
         self._record(event, by)
         self._settle()
 
-    def _set_all_alarms(self) -> None:
-        for job in self.state.jobs.values():
-            self._set_alarms(job)
-
     def _set_alarms(self, job: Job) -> None:
         if job.eligible_us > self.now_us:
             self._alarms.set(job.eligible_us, job.id)
         if job.spec.deadline_us is not None and job.pending:
-            latest_us = upkeep.latest_start_us(self.scheduler.indexes.catalogue, job)
-            self._alarms.set(latest_us + 1, job.id)
+            self._alarms.set(Ask.of(job.user, job.spec).latest_start_us + 1, job.id)
 
     def _misses_deadline(self, job: Job) -> bool:
-        if job.spec.deadline_us is None or not job.pending:
-            return False
-        return self.now_us > upkeep.latest_start_us(self.scheduler.indexes.catalogue, job)
+        return bool(job.pending) and self.now_us > Ask.of(job.user, job.spec).latest_start_us
 
     def _has_too_many_ended(self) -> bool:
         return len(self.state.ended) >= upkeep.MAX_ENDED_JOBS + upkeep.RETIRED_AT_ONCE

@@ -27,7 +27,8 @@ class Dependencies:
         self._state, self._set_alarm = state, set_alarm
         self._watchers: defaultdict[int, _Watchers] = defaultdict(_Watchers)
         self._woken: deque[tuple[TermKey, Ranges | None]] = deque()
-        self._delays_end_us: dict[TermKey, int] = {}
+        self._starts_us: dict[int, dict[str, int]] = {}
+        """By waiting job and term: when the target started, while a delay runs."""
         self._namesakes: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         self._filed_as: dict[int, tuple[str, str]] = {}
         for job in state.jobs.values():
@@ -48,6 +49,12 @@ class Dependencies:
                 else:
                     watchers.whole[key] = None
 
+    def review_failed(self) -> None:
+        """The configuration may now say to cancel them."""
+        for job in self._state.jobs.values():
+            if job.doomed:
+                self.watch(job)
+
     def observe(self, event: ev.JobEvent, job: Job) -> None:
         if isinstance(event, ev.JobSubmitted | ev.JobUpdated | ev.JobRequeued):
             self._file(job)
@@ -64,7 +71,6 @@ class Dependencies:
             (job_id, text), changed = self._woken.popleft()
             job = state.jobs.get(job_id)
             if job is None or not job.terms or text not in job.terms:
-                self._delays_end_us.pop((job_id, text), None)
                 continue
             yield from self.verdicts(job, job.terms[text], changed, now_us)
             kill = job.spec.kill_on_invalid_dependency
@@ -102,6 +108,7 @@ class Dependencies:
         name = self._filed_as.get(job.id)
         if job.ended_us is not None:
             self._watchers.pop(job.id, None)
+            self._starts_us.pop(job.id, None)
             self._unfile(job)
         elif name is not None:
             self._wake_singleton(name)
@@ -143,25 +150,30 @@ class Dependencies:
         return 0, parse_indices(self._state.locate(condition.job_id)[1]).size
 
     def _has_started(self, job: Job, condition: Condition, now_us: int) -> bool:
-        state, key = self._state, (job.id, condition.text)
-        if key not in self._delays_end_us:
-            tasks = self._target_tasks(condition)
-            started_us = state.retired_until_us
-            if target := state.job(condition.job_id):
-                if ranges.intersect(tasks, target.pending):
-                    return False
-                starts = [run.started_us or 0 for run in state.runs_of(target, tasks)]
-                if not all(starts):
-                    return False
-                is_one_run = len(starts) == ranges.size(tasks) == 1
-                started_us = starts[0] if is_one_run else target.last_started_us
-            self._delays_end_us[key] = started_us + condition.delay_s * SECOND_US
-            if condition.delay_s and now_us < self._delays_end_us[key]:
-                self._set_alarm(self._delays_end_us[key], job.id)
-        if condition.delay_s and now_us < self._delays_end_us[key]:
+        known_us = self._starts_us.get(job.id, {}).get(condition.text)
+        started_us = self._start_of(condition, known_us)
+        if started_us is None:
             return False
-        del self._delays_end_us[key]
-        return True
+        due_us = started_us + condition.delay_s * SECOND_US
+        if now_us < due_us and started_us != known_us and job.id in self._state.jobs:
+            self._starts_us.setdefault(job.id, {})[condition.text] = started_us
+            self._set_alarm(due_us, job.id)
+        return now_us >= due_us
+
+    def _start_of(self, condition: Condition, known_us: int | None) -> int | None:
+        """Of an ended task or a retired job, the state has only a bound, which keeps rising."""
+        state, tasks = self._state, self._target_tasks(condition)
+        target = state.job(condition.job_id)
+        if target is None:
+            return known_us or state.retired_until_us
+        if ranges.intersect(tasks, target.pending):
+            return None
+        starts_us = [run.started_us for run in state.runs_of(target, tasks)]
+        if None in starts_us:
+            return None
+        if tasks == (0, target.size):
+            return target.last_started_us
+        return starts_us[0] if starts_us else known_us or target.last_started_us
 
     def _outcomes(self, target_id: int, tasks: Ranges) -> tuple[Ranges, Ranges]:
         """Of these tasks, those that have ended, and those that ended badly."""

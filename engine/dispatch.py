@@ -15,9 +15,13 @@ from rota.projections.state import Job, Run, State
 
 class Dispatcher:
     def __init__(
-        self, state: State, scheduler: Scheduler, record: Callable[[ev.Event, str], None]
+        self,
+        state: State,
+        scheduler: Scheduler,
+        record: Callable[[ev.Event, str], None],
+        now_us: Callable[[], int],
     ) -> None:
-        self._state, self._scheduler, self._record = state, scheduler, record
+        self._state, self._scheduler, self._record, self._now_us = state, scheduler, record, now_us
         self._orders: dict[str, Orders] = {}
 
     def take_orders(self) -> dict[str, Orders]:
@@ -85,12 +89,12 @@ class Dispatcher:
             run = nodes.run_for(state, name, fact.key)
             if isinstance(fact, Exited):
                 if run is not None:
-                    self._record(nodes.exited(state, run, fact), by)
+                    self._record(nodes.exited(state, run, fact, self._now_us()), by)
                 self._orders_for(name).forget.append(fact.key)
             elif run is None:
                 self._orders_for(name).stop.append(fact.key)
             elif run.started_us is None:
-                self._record(nodes.started(run, fact), by)
+                self._record(nodes.started(run, fact, self._now_us()), by)
 
     def give_up_on_silent_nodes(self, now_us: int) -> None:
         timeout_s = self._state.cluster.config.scheduler.node_timeout_s

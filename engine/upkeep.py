@@ -5,8 +5,6 @@ import itertools
 from collections.abc import Iterator
 
 from rota.engine.scheduler.calendar import next_window
-from rota.engine.scheduler.candidates import Ask, Catalogue
-from rota.engine.scheduler.queue import options_of
 from rota.engine.scheduler.vectors import NEVER
 from rota.events import types as ev
 from rota.events.model import SECOND_US
@@ -22,6 +20,7 @@ class Alarms:
     def __init__(self, state: State) -> None:
         self._state = state
         self._heap: list[tuple[int, int]] = []
+        self._kept = 0
 
     @property
     def next_us(self) -> int:
@@ -29,20 +28,14 @@ class Alarms:
 
     def set(self, at_us: int, job_id: int) -> None:
         heapq.heappush(self._heap, (at_us, job_id))
-        if len(self._heap) > 1000 + 8 * len(self._state.jobs):
+        if len(self._heap) > 1000 + 2 * self._kept:
             self._heap = sorted({each for each in self._heap if each[1] in self._state.jobs})
+            self._kept = len(self._heap)
 
     def ringing(self, now_us: int) -> Iterator[Job]:
         while self.next_us <= now_us:
             if job := self._state.jobs.get(heapq.heappop(self._heap)[1]):
                 yield job
-
-
-def latest_start_us(catalogue: Catalogue, job: Job) -> int:
-    """After this, its pending tasks can no longer meet its deadline."""
-    assert job.spec.deadline_us is not None
-    candidates = options_of(catalogue, Ask.of(job.user, job.spec)).candidates
-    return max((each.latest_start_us for each in candidates), default=job.spec.deadline_us)
 
 
 def retirements(state: State, now_us: int) -> list[ev.Event]:

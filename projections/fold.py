@@ -152,7 +152,7 @@ def _dependency_settled(state: State, job: Job, event: ev.DependencySettled) -> 
     # One met term decides `?`, and one failed term decides `,`. Otherwise all must agree.
     decided = ranges.intersect(event.tasks, job.blocked)
     if event.met != job.needs_any_term:
-        for other in job.terms.values():
+        for other in reversed(job.terms.values()):  # Terms settle from the front.
             if event.met:
                 decided = ranges.subtract(ranges.subtract(decided, other.open), other.failed)
             else:

@@ -5,16 +5,33 @@ from collections.abc import Iterable
 
 from rota.engine.syntax.dependency import Written, parse_dependency
 from rota.errors import Refusal
-from rota.events.model import Condition
-from rota.projections.arrays import parse_indices
+from rota.events.model import Condition, JobSpec
+from rota.projections.arrays import MAX_RUNS, parse_indices
 from rota.projections.state import Job, State
 
 # A Slurm federation puts the cluster's number above this many bits of a job id.
 _LOCAL_ID_BITS = 26
 
 
-def resolve_conditions(state: State, text: str) -> tuple[Condition, ...]:
-    return tuple(_resolve(state, written) for written in parse_dependency(text))
+def resolve_conditions(state: State, spec: JobSpec) -> tuple[Condition, ...]:
+    conditions = tuple(_resolve(state, written) for written in parse_dependency(spec.dependency))
+    if spec.array:
+        _check_pairing(state, spec.array, conditions)
+    return conditions
+
+
+def _check_pairing(state: State, array: str, conditions: Iterable[Condition]) -> None:
+    """The tasks that `aftercorr` pairs up are kept as ranges, so they must not be scattered."""
+    runs_left = MAX_RUNS
+    for each in conditions:
+        theirs = state.locate(each.job_id)[1]
+        if each.kind == "aftercorr" and each.task is None and theirs:
+            try:
+                paired = parse_indices(array).positions_of(parse_indices(theirs).spans, runs_left)
+            except Refusal as error:
+                problem = f"aftercorr may pair up {MAX_RUNS} separate runs of tasks"
+                raise Refusal(f"{problem}; give the arrays the same step", "dependency") from error
+            runs_left -= len(paired) // 2
 
 
 def _resolve(state: State, written: Written) -> Condition:
@@ -40,14 +57,15 @@ def check_acyclic(
     state: State, changed: Job, name: str, conditions: Iterable[Condition] | None
 ) -> None:
     """Before the change there was no cycle, so any cycle now passes through the changed job."""
+    jobs = state.jobs | {changed.id: changed}  # It may be coming back from its end.
 
     def name_of(job: Job) -> tuple[str, str]:
         return job.user, name if job is changed else job.spec.name
 
     # A singleton waits for each earlier namesake. The search visits each of those once.
     unvisited: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
-    for job_id in sorted(state.jobs):
-        unvisited[name_of(state.jobs[job_id])].append(job_id)
+    for job_id in sorted(jobs):
+        unvisited[name_of(jobs[job_id])].append(job_id)
 
     def targets(job: Job) -> Iterable[int]:
         own = (term.condition for term in (job.terms or {}).values() if term.open)
@@ -63,9 +81,9 @@ def check_acyclic(
     while frontier and changed.id not in reached_from:
         job = frontier.popleft()
         for target in targets(job):
-            if target not in reached_from and target in state.jobs:
+            if target not in reached_from and target in jobs:
                 reached_from[target] = job.id
-                frontier.append(state.jobs[target])
+                frontier.append(jobs[target])
     if changed.id in reached_from:
         path = [changed.id, reached_from[changed.id]]
         while path[-1] != changed.id:

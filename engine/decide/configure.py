@@ -1,12 +1,10 @@
 """Reconfiguration: what a valid configuration is, and whom a change affects."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from rota.engine.decide.context import Context
-from rota.engine.scheduler.candidates import Ask, Catalogue
-from rota.engine.scheduler.plugins import PluginHost
-from rota.engine.scheduler.queue import options_of
+from rota.engine.scheduler.candidates import Catalogue
+from rota.engine.scheduler.plugins import PluginHost, is_storable
 from rota.engine.scheduler.site import Site
 from rota.engine.syntax import hostlist, unknown
 from rota.engine.syntax.amounts import is_gpu, parse_devices
@@ -60,6 +58,10 @@ def check_config(config: Config, plugins: PluginHost) -> None:
         {config.scheduler.policy, *config.scheduler.plugins},
         "settings",
     )
+    for owner, settings in config.settings.items():
+        for name, value in settings.items():
+            if isinstance(value, int | float) and not is_storable(value):
+                raise Refusal(f"{name} is out of range", f"settings.{owner}.{name}")
     plugins.check(config)
 
 
@@ -95,17 +97,7 @@ def _check_ancestry(account: AccountConfig, parents: dict[str, str | None], fiel
 def _warn_about_jobs(context: Context, config: Config) -> None:
     state = context.state
     after = Catalogue(Site(config, state.nodes.values()), state.cluster.reservations.values())
-    asks: defaultdict[Ask, list[int]] = defaultdict(list)
-    for job in state.jobs.values():
-        if job.pending:
-            asks[Ask.of(job.user, job.spec)].append(job.id)
-    stranded: defaultdict[str, list[int]] = defaultdict(list)
-    for ask, job_ids in asks.items():
-        candidates, obstacles = options_of(after, ask)
-        if not candidates:
-            stranded[obstacles[0].text] += job_ids
-    for text, job_ids in list(stranded.items())[:20]:
-        context.warn_about(job_ids, f"{text}; pending until `rota update` or a new configuration")
-    for name in context.catalogue.site.partitions.keys() - after.site.partitions.keys():
+    context.warn_about_stranded(after, "pending until `rota update` or a new configuration")
+    for name in sorted(context.catalogue.site.partitions.keys() - after.site.partitions.keys()):
         running = (run.job_id for run in state.runs.values() if run.partition == name)
         context.warn_about(running, f"partition {name} no longer exists; running on to the end")

@@ -1,10 +1,12 @@
 """What a decision is made from."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota.engine.scheduler import wording
-from rota.engine.scheduler.candidates import Catalogue
+from rota.engine.scheduler.candidates import Ask, Catalogue
+from rota.engine.scheduler.queue import options_of
 from rota.engine.scheduler.scheduler import Scheduler
 from rota.engine.syntax.selection import parse_selection
 from rota.errors import Refusal
@@ -36,3 +38,17 @@ class Context(NamedTuple):
         if ids := sorted(set(job_ids)):
             noun = "job" if len(ids) == 1 else "jobs"
             self.warnings.append(f"{noun} {wording.listing(map(str, ids), most=100)}: {what}")
+
+    def warn_about_stranded(self, after: Catalogue, remedy: str) -> None:
+        """The pending jobs that could never run after a change, by what would stop them."""
+        asks: defaultdict[Ask, list[int]] = defaultdict(list)
+        for job in self.state.jobs.values():
+            if job.pending:
+                asks[Ask.of(job.user, job.spec)].append(job.id)
+        stranded: defaultdict[str, list[int]] = defaultdict(list)
+        for ask, job_ids in asks.items():
+            candidates, obstacles = options_of(after, ask)
+            if not candidates:
+                stranded[obstacles[0].text] += job_ids
+        for text, job_ids in list(stranded.items())[:20]:
+            self.warn_about(job_ids, f"{text}; {remedy}")

@@ -1,5 +1,6 @@
 """Cancel, hold, release and requeue."""
 
+from rota.engine.decide.conditions import check_acyclic
 from rota.engine.decide.context import Context
 from rota.errors import Refusal
 from rota.events import requests as rq
@@ -58,6 +59,8 @@ def requeue(context: Context, request: rq.Requeue) -> list[ev.Event]:
         raise Refusal(f"job {request.job} was submitted with --no-requeue")
     if _stopping(context.state, job, tasks, JobState.CANCELLED):
         raise Refusal(f"job {request.job} is being cancelled; requeue it when it has ended")
+    if job.terms and job.ended_us is not None:
+        check_acyclic(context.state, job, job.spec.name, None)
     tasks = ranges.subtract(tasks, job.pending)
     tasks = ranges.subtract(tasks, _stopping(context.state, job, tasks, JobState.REQUEUED))
     return [ev.JobRequeued(job.id, tasks, request.expedite)] if tasks else []

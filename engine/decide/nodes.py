@@ -20,18 +20,20 @@ def run_for(state: State, node: str, key: Key) -> Run | None:
     return run if run and key_of(run) == key and run.shares[0].node == node else None
 
 
-def started(run: Run, report: Started) -> ev.Event:
-    at_us = max(report.at_us, run.allocated_us)  # The node's clock may be behind.
+def started(run: Run, report: Started, now_us: int) -> ev.Event:
+    at_us = max(min(report.at_us, now_us), run.allocated_us)  # The node's clock may be wrong.
     return ev.JobStarted(
         run.job_id, run.task, run.index, run.attempt, at_us, report.stdout, report.stderr
     )
 
 
-def exited(state: State, run: Run, report: Exited) -> ev.Event:
-    at_us = max(report.at_us, run.started_us or run.allocated_us)
+def exited(state: State, run: Run, report: Exited, now_us: int) -> ev.Event:
+    at_us = max(min(report.at_us, now_us), run.started_us or run.allocated_us)
     if report.lost:
         return lost(state, run, at_us, report.error)
-    if run.stop_as and (run.stop_as is JobState.REQUEUED or at_us >= run.stopped_us):
+    # By a clock that is behind, a script that was killed seems to have ended before the order.
+    was_stopped = at_us >= run.stopped_us or (report.signal and not report.timed_out)
+    if run.stop_as and (run.stop_as is JobState.REQUEUED or was_stopped):
         outcome = run.stop_as
     elif report.timed_out:
         outcome = JobState.TIMEOUT

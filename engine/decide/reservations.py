@@ -1,12 +1,14 @@
 """Creating and deleting reservations."""
 
+import re
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
 from rota.engine.decide.context import Context
 from rota.engine.scheduler import wording
-from rota.engine.scheduler.calendar import STEPS_US, next_window
+from rota.engine.scheduler.calendar import HOUR_US, STEPS_US, next_window
+from rota.engine.scheduler.candidates import Catalogue
 from rota.engine.scheduler.vectors import members
 from rota.engine.syntax import hostlist, unknown
 from rota.errors import Refusal
@@ -17,6 +19,7 @@ from rota.events.model import DAY_US, SECOND_US, Reservation
 MAX_RESERVATIONS = 1000
 # Two recurring reservations that do not meet in a year of changing clocks never will.
 _OVERLAP_HORIZON_US = 370 * DAY_US
+_ZONE_NAME = re.compile(r"[\w+-]{1,30}(/[\w+-]{1,30}){0,2}")
 
 
 def create(context: Context, request: rq.CreateReservation) -> list[ev.Event]:
@@ -42,20 +45,31 @@ def create(context: Context, request: rq.CreateReservation) -> list[ev.Event]:
     if in_the_way := [label for label, taken in busy.items() if nodes & taken]:
         problem = f"job {wording.listing(in_the_way)} may still be running there when it starts"
         raise Refusal(f"{problem}; add --ignore-jobs to reserve the nodes anyway", "nodes")
-    return [ev.ReservationCreated(replace(reservation, nodes=tuple(site.names(nodes))))]
+    reservation = replace(reservation, nodes=tuple(site.names(nodes)))
+    if reservation.repeat != "never":  # Only then can a job be too long for every gap.
+        _warn_about_jobs(context, [*context.state.cluster.reservations.values(), reservation])
+    return [ev.ReservationCreated(reservation)]
 
 
 def delete(context: Context, request: rq.DeleteReservation) -> list[ev.Event]:
     state = context.state
     if request.name not in state.cluster.reservations:
         raise unknown("reservation", request.name, state.cluster.reservations, "name")
-    stranded = (
-        job.id
-        for job in state.jobs.values()
-        if job.pending and job.spec.reservations == (request.name,)
-    )
-    context.warn_about(stranded, "named only this reservation; pending until `rota update`")
+    kept = [each for each in state.cluster.reservations.values() if each.name != request.name]
+    _warn_about_jobs(context, kept)
     return [ev.ReservationDeleted(request.name)]
+
+
+def _warn_about_jobs(context: Context, reservations: list[Reservation]) -> None:
+    after = Catalogue(context.catalogue.site, reservations)
+    context.warn_about_stranded(after, "pending until `rota update`")
+
+
+def _is_time_zone(name: str) -> bool:
+    try:
+        return bool(_ZONE_NAME.fullmatch(name) and ZoneInfo(name))
+    except (KeyError, ValueError, OSError):
+        return False
 
 
 def _check(context: Context, reservation: Reservation) -> None:
@@ -66,10 +80,8 @@ def _check(context: Context, reservation: Reservation) -> None:
         raise Refusal(f"a cluster may have {MAX_RESERVATIONS} reservations")
     if not reservation.users and not reservation.accounts:
         raise Refusal("a reservation needs users or accounts", "users")
-    try:
-        ZoneInfo(reservation.time_zone)
-    except (KeyError, ValueError, OSError) as error:
-        raise Refusal(f"there is no time zone {reservation.time_zone!r}", "time_zone") from error
+    if not _is_time_zone(reservation.time_zone):
+        raise Refusal(f"there is no time zone {reservation.time_zone!r}", "time_zone")
     steps = STEPS_US.get(reservation.repeat)
     if steps and reservation.duration_s * SECOND_US > steps[0]:
         raise Refusal(f"it is too long to repeat {reservation.repeat}", "duration_s")
@@ -90,7 +102,8 @@ def _overlapping(context: Context, reservation: Reservation) -> dict[str, int]:
 
 def _meet(one: Reservation, other: Reservation, now_us: int) -> bool:
     at_us = max(now_us, one.start_us, other.start_us)
-    horizon_us = at_us + _OVERLAP_HORIZON_US
+    ignores_clocks = one.repeat == other.repeat == "hourly"
+    horizon_us = at_us + (2 * HOUR_US if ignores_clocks else _OVERLAP_HORIZON_US)
     while at_us < horizon_us:
         first, second = next_window(one, at_us), next_window(other, at_us)
         if first is None or second is None:

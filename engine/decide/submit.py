@@ -22,8 +22,9 @@ _FIXED_FIELDS = ("array", "hold", "command", "submit_directory", "submit_host")
 def submit(context: Context, request: rq.Submit) -> list[ev.Event]:
     if not request.payload.script.startswith(b"#!"):
         raise Refusal("this does not look like a batch script: its first line must start with #!")
+    _check_array(context, request.spec)
     spec = _admit(context, context.user, request.spec, ())
-    conditions = resolve_conditions(context.state, spec.dependency) if spec.dependency else ()
+    conditions = resolve_conditions(context.state, spec) if spec.dependency else ()
     if spec.mail_type:
         context.warnings.append("--mail-type is recorded, but this cluster sends no mail")
     return [ev.JobSubmitted(context.state.next_job_id, context.user, spec, conditions)]
@@ -47,7 +48,7 @@ def update(context: Context, request: rq.Update) -> list[ev.Event]:
     spec = _admit(context, job.user, spec, job.spec.partitions)
     conditions = None
     if "dependency" in request.changes:
-        conditions = resolve_conditions(context.state, spec.dependency)
+        conditions = resolve_conditions(context.state, spec)
     if conditions or spec.name != job.spec.name:
         check_acyclic(context.state, job, spec.name, conditions)
     if spec == job.spec and conditions is None:
@@ -61,7 +62,8 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
     site, config = catalogue.site, catalogue.site.config
     if not spec.directory.startswith("/"):
         raise Refusal("the job's directory must be an absolute path", "directory")
-    _check_array(context, spec)
+    if spec.throttle and not spec.array:
+        raise Refusal("only an array can have a throttle", "throttle")
     _check_clusters(context, spec)
     for kind, field, names, known in (
         ("partition", "partitions", spec.partitions, site.partitions),
@@ -97,12 +99,12 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
         raise Refusal(f"partition {', '.join(wanted)} takes no new jobs", "partitions")
     spec = replace(spec, account=account, partitions=tuple(partitions), qos=spec.qos or (qos.name,))
 
-    candidates, obstacles = catalogue.options(Ask.of(user, spec))
-    if not candidates:
+    ask = Ask.of(user, spec)
+    candidates, obstacles = catalogue.options(ask)
+    if all(each.preferred for each in candidates):  # A preference holds no place in line.
         problems = "; ".join(obstacle.text for obstacle in obstacles[:4])
         raise Refusal(f"the job could never run: {problems}", obstacles[0].field)
-    start_us = max(context.now_us, spec.begin_us or 0)
-    if spec.deadline_us and all(each.latest_start_us < start_us for each in candidates):
+    if ask.latest_start_us < max(context.now_us, spec.begin_us or 0):
         raise Refusal("the job could never run: it cannot end before its deadline", "deadline_us")
     return spec
 
@@ -111,8 +113,6 @@ def _check_array(context: Context, spec: JobSpec) -> None:
     size = context.state.cluster.config.jobs.max_array_size
     if spec.array and parse_indices(spec.array).spans[-1][-1] >= size:
         raise Refusal(f"array indices must be below {size} (jobs.max_array_size)", "array")
-    if spec.throttle and not spec.array:
-        raise Refusal("only an array can have a throttle", "throttle")
 
 
 def _check_clusters(context: Context, spec: JobSpec) -> None:

@@ -13,12 +13,13 @@ from rota.events.model import DAY_US, SECOND_US, Reservation
 HOUR_US = 3600 * SECOND_US
 
 # From the start of one window to the start of the next: the shortest and the longest step.
+# The odd hour of a change of the clocks is nothing that a job could count on.
 STEPS_US = {
     "hourly": (HOUR_US, HOUR_US),
-    "daily": (DAY_US, DAY_US + HOUR_US),
-    "weekday": (DAY_US, 3 * DAY_US + HOUR_US),
-    "weekend": (DAY_US, 6 * DAY_US + HOUR_US),
-    "weekly": (7 * DAY_US, 7 * DAY_US + HOUR_US),
+    "daily": (DAY_US, DAY_US),
+    "weekday": (DAY_US, 3 * DAY_US),
+    "weekend": (DAY_US, 6 * DAY_US),
+    "weekly": (7 * DAY_US, 7 * DAY_US),
 }
 
 
@@ -51,7 +52,8 @@ def _start_on(first_us: int, time_zone: str, repeat: str, day: int) -> int | Non
     skipped = {"weekly": day % 7 > 0, "weekday": on_weekend, "weekend": not on_weekend}
     if skipped.get(repeat):
         return None
-    return int(start.timestamp()) * SECOND_US + first_us % SECOND_US
+    # In an hour that comes twice, the time of day alone would pick the earlier one.
+    return max(first_us, int(start.timestamp()) * SECOND_US + first_us % SECOND_US)
 
 
 def admits(reservation: Reservation, user: str, account: str) -> bool:

@@ -44,6 +44,15 @@ class Ask(NamedTuple):
             spec.deadline_us,
         )
 
+    @property
+    def least_s(self) -> int:
+        """The shortest limit that it accepts. A default limit may be cut to one minute."""
+        return self.time_min_s or self.time_limit_s or 60
+
+    @property
+    def latest_start_us(self) -> int:
+        return NEVER if self.deadline_us is None else self.deadline_us - self.least_s * SECOND_US
+
 
 class Obstacle(NamedTuple):
     reason: str
@@ -84,9 +93,11 @@ class Candidate:
 
     @property
     def latest_start_us(self) -> int:
-        if self.ask.deadline_us is None:
-            return NEVER
-        return self.ask.deadline_us - (self.ask.time_min_s or self.limit_s or 60) * SECOND_US
+        return self.ask.latest_start_us
+
+    @property
+    def may_be_unlimited(self) -> bool:
+        return self.limit_s is None and self.ask.deadline_us is None
 
 
 class Options(NamedTuple):
@@ -167,14 +178,15 @@ class Catalogue:
         known = self.calendar.reservations
         if ask.reservations:
             return [known[name] for name in dict.fromkeys(ask.reservations) if name in known]
-        return [None, *(each for each in known.values() if each.magnetic)]
+        magnets = (each for each in known.values() if each.magnetic)
+        return [None, *(each for each in magnets if admits(each, ask.user, ask.account))]
 
     def _misfits(self, candidate: Candidate) -> Iterator[Obstacle]:
         shape, own, nodes = candidate.shape, candidate.reservation, candidate.nodes
         ask = candidate.ask
         least_us = (ask.time_min_s or candidate.limit_s or 0) * SECOND_US or UNLIMITED_US
         confined = own is not None and not own.flex
-        if own and confined and (ask.time_min_s or ask.time_limit_s or 0) > own.duration_s:
+        if own and confined and min(ask.least_s, candidate.limit_s or NEVER) > own.duration_s:
             text = f"reservation {own.name} lasts only {wording.duration(own.duration_s)}"
             yield Obstacle("Reservation", text, "reservations")
         reasons = wording.unsuitable_nodes(shape, nodes) if nodes & ~shape.nodes else []

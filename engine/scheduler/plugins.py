@@ -1,5 +1,6 @@
 """Holds the policy and the plugins stacked on it, and keeps their faults from spreading."""
 
+import math
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ HOOKS = {
     ),
     PLUGIN_GROUP: ("reconfigure", "elect", "prepare"),
 }
+FAULTS = (Exception, SystemExit)
 _FIELDS = {POLICY_GROUP: "scheduler.policy", PLUGIN_GROUP: "scheduler.plugins"}
 
 Loader = Callable[[str, str], Any]
@@ -69,14 +71,14 @@ class PluginHost:
     def _configured(self, group: str, name: str, config: Config, instance: Any) -> Any:
         field = _FIELDS[group]
         try:
-            instance = instance or self._load(group, name)
+            instance = self._load(group, name) if instance is None else instance
             if missing := [h for h in HOOKS[group] if not callable(getattr(instance, h, None))]:
                 raise Refusal(f"{name} is incomplete: it lacks {', '.join(missing)}")
             field = f"settings.{name}"
             instance.reconfigure(config, dict(config.settings.get(name, {})))
         except Refusal as refusal:
-            raise Refusal(str(refusal), f"{field}.{refusal.field}".rstrip(".")) from refusal
-        except Exception as error:
+            raise Refusal(_text(refusal), f"{field}.{refusal.field}".rstrip(".")) from refusal
+        except FAULTS as error:
             raise Refusal(f"{name} failed to load: {_describe(error)}", field) from error
         return instance
 
@@ -84,19 +86,21 @@ class PluginHost:
         answer, own_error = self.ask("settings"), self.ask("last_error")
         settings = answer if isinstance(answer, dict) else {}
         errors = [f"{name}: {text}" for name, text in self.errors.items()]
+        if own_error is not None and _text(own_error):
+            errors.append(f"{self.policy_name}: {_text(own_error)}")
         return {
-            "settings": {str(name): _plain(value) for name, value in settings.items()},
-            "errors": errors + [f"{self.policy_name}: {own_error}"] * bool(own_error),
+            "settings": {_text(name): _plain(value) for name, value in settings.items()},
+            "errors": errors,
         }
 
-    def report(self, name: str, hook: str, error: Exception) -> None:
+    def report(self, name: str, hook: str, error: BaseException) -> None:
         self.errors[name] = f"{hook}: {_describe(error)}"
 
     def ask(self, hook: str, *arguments: object) -> Any:
         """Call one of the policy's hooks. None if that fails."""
         try:
-            return self.policy and getattr(self.policy, hook)(*arguments)
-        except Exception as error:
+            return None if self.policy is None else getattr(self.policy, hook)(*arguments)
+        except FAULTS as error:
             self.report(self.policy_name, hook, error)
             return None
 
@@ -105,8 +109,10 @@ class PluginHost:
         objections = []
         for name, plugin in self.stack.items():
             try:
-                text = getattr(plugin, hook)(*arguments) if plugin else "it could not be loaded"
-            except Exception as error:
+                text = "it could not be loaded"
+                if plugin is not None:
+                    text = _text(getattr(plugin, hook)(*arguments) or "")
+            except FAULTS as error:
                 self.report(name, hook, error)
                 text = "it failed; see rota status"
             if text:
@@ -114,10 +120,26 @@ class PluginHost:
         return objections
 
 
+def is_storable(value: object) -> bool:
+    """Whether it is a number or a truth value that the log and a reply can hold."""
+    if type(value) is float:
+        return math.isfinite(value)
+    return type(value) is bool or (type(value) is int and -(2**63) <= value < 2**63)
+
+
 def _plain(value: object) -> object:
-    return value if isinstance(value, bool | int | float | str) else str(value)
+    if isinstance(value, list):
+        return [_text(item) for item in value]
+    return value if is_storable(value) else _text(value)
 
 
-def _describe(error: Exception) -> str:
+def _text(value: object) -> str:
+    try:
+        return str(value).encode(errors="replace").decode()
+    except FAULTS:
+        return f"(an unprintable {type(value).__name__})"
+
+
+def _describe(error: BaseException) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({frame.filename}:{frame.lineno})"
+    return f"{type(error).__name__}: {_text(error)} ({frame.filename}:{frame.lineno})"
