@@ -45,7 +45,9 @@ class Easy(Backfill):
         uncovered = cycle.capacity.up
         for entry in cycle.unplanned():
             yield entry
-            if entry.candidate.nodes & uncovered and cycle.reserve(entry):
-                uncovered &= ~entry.candidate.nodes
+            nodes = entry.candidate.nodes
+            # One that waits for the calendar has its slot, but is not first in line for room.
+            if nodes & uncovered and cycle.reserve(entry) and cycle.lacks_only_room(entry):
+                uncovered &= ~nodes
             if not uncovered:
                 return

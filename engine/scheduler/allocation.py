@@ -1,5 +1,7 @@
 """Checks what a policy proposes, and turns it into an event. No proposal is trusted."""
 
+from operator import index
+
 from rota.engine.scheduler.capacity import UNLIMITED_US
 from rota.engine.scheduler.cycle import Cycle, Start
 from rota.engine.scheduler.placement import Part, nodes_of
@@ -14,7 +16,8 @@ class BadProposal(Exception):
     pass
 
 
-def allocate(cycle: Cycle, start: Start, trigger: Trigger) -> JobAllocated:
+def allocate(cycle: Cycle, proposal: Start, trigger: Trigger) -> JobAllocated:
+    start = _with_plain_integers(proposal)
     job, candidate = start.entry.job, start.entry.candidate
     if problem := _problem(cycle, start):
         raise BadProposal(f"cannot start job {job.id}: {problem}")
@@ -33,15 +36,28 @@ def allocate(cycle: Cycle, start: Start, trigger: Trigger) -> JobAllocated:
         candidate.qos.name,
         candidate.reservation.name if candidate.reservation else "",
         candidate.shape.licenses,
-        start.time_limit_s and int(start.time_limit_s),
+        start.time_limit_s,
     )
+
+
+def _with_plain_integers(proposal: object) -> Start:
+    """A float or a NumPy integer passes the checks, but cannot be written to the log."""
+    if not isinstance(proposal, Start):
+        raise BadProposal(f"a pass yields Start or None, not {type(proposal).__name__}")
+    entry, parts, limit_s = proposal
+    parts = [Part(*map(index, part)) for part in parts]
+    return Start(entry, parts, None if limit_s is None else index(limit_s))
 
 
 def _problem(cycle: Cycle, start: Start) -> str | None:
     entry, parts, limit_s = start
     candidate, gates = entry.candidate, cycle.gates
     shape, layout = candidate.shape, candidate.shape.layout
-    if not cycle.waiting_tasks(entry) or candidate not in entry.group.options.candidates:
+    if (
+        cycle.state.jobs.get(entry.job.id) is not entry.job
+        or not cycle.waiting_tasks(entry)
+        or candidate not in entry.group.options.candidates
+    ):
         return "it has no task that is free to start"
     if barring := gates.barring_class(candidate) or gates.barring_job(entry, cycle):
         return barring[0].text
@@ -51,9 +67,13 @@ def _problem(cycle: Cycle, start: Start) -> str | None:
     limit_us = UNLIMITED_US if limit_s is None else limit_s * SECOND_US
     shortest_us = candidate.shortest_us(cycle.now_us)
     in_bounds = shortest_us <= limit_us <= max(shortest_us, candidate.longest_us(cycle.now_us))
-    if not in_bounds or cycle.now_us > candidate.latest_start_us:
+    if not in_bounds or (limit_s is None and not candidate.may_be_unlimited):
         return "the time limit is not one that it asked for"
+    if cycle.now_us > candidate.latest_start_us:
+        return "it would miss its deadline"
 
+    if not all(0 <= part.node < len(cycle.site.machines) for part in parts):
+        return "there is no node of that number"
     nodes = nodes_of(parts)
     if nodes & ~(cycle.open_to(candidate, limit_us) & cycle.capacity.up):
         return "a node is away, reserved, unsuitable or outside its partition"

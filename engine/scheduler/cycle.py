@@ -1,6 +1,5 @@
 """One scheduling pass, as a policy sees it: the queue, what fits now, and a plan for the rest."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,10 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from rota.engine.scheduler.candidates import Candidate, Catalogue
 from rota.engine.scheduler.capacity import UNLIMITED_US, Capacity
 from rota.engine.scheduler.gates import Gates
-from rota.engine.scheduler.placement import Part, RoomOn, place
+from rota.engine.scheduler.placement import Part, RoomOn, nodes_of, place
 from rota.engine.scheduler.priority import Rank
 from rota.engine.scheduler.queue import Entry, Group, Queue
-from rota.engine.scheduler.vectors import NEVER
 from rota.events.model import MINUTE_US, SECOND_US
 from rota.projections import ranges
 from rota.projections.state import Job, Run, State
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
 # Past this many slots for each node, more tasks of one class tell the plan nothing new.
 SLOTS_PER_CLASS_AND_NODE = 100
 _RESERVATION_STEPS = 200
+# Jobs of absurd length must not push a plan beyond what dates and machine words can hold.
+_HORIZON_US = 2**56
 
 
 class Start(NamedTuple):
@@ -39,6 +39,12 @@ class Slot(NamedTuple):
     start_us: int
     end_us: int
     parts: list[Part]
+
+    @property
+    def holdings(self) -> list[tuple[int, int]]:
+        """What it takes of each node and licence pool."""
+        on_nodes = [(part.node, part.vector) for part in self.parts]
+        return on_nodes + self.entry.candidate.shape.pool_needs
 
 
 class Cycle:
@@ -63,7 +69,8 @@ class Cycle:
         self._refused: set[tuple[Group, Candidate]] = set()
         self._planned_out: set[tuple[Group, Candidate]] = set()
         self._class_slots: dict[tuple[Group, Candidate], list[Slot]] = {}
-        self._job_slots: dict[int, Counter[Candidate]] = {}
+        self._job_slots: dict[int, dict[Candidate, list[Slot]]] = {}
+        self._promised_nodes = 0
 
     def queue(self, key: Callable[[Job, Candidate], Rank] | None = None) -> Iterator[Entry]:
         """Entries by priority, leaving out the rest of a class once `fit` has refused one of it.
@@ -133,28 +140,34 @@ class Cycle:
         )
 
     def fit(self, entry: Entry, avoid: int = 0) -> Start | None:
-        """A start that is possible now, off the nodes to avoid, and delays no slot."""
+        """A start that is possible now, off the nodes to avoid, and delays no other task's slot."""
         if not self.waiting_tasks(entry):
             return None
         candidate = entry.candidate
-        start = None
-        is_backfill = bool(self.slots)
-        if not (
+        is_backfill = bool(self._promised_nodes & candidate.nodes)
+        if (
             self.gates.barring_class(candidate)
             or self.gates.pausing(candidate, self.now_us, is_backfill)
             or self.now_us > candidate.latest_start_us
         ):
-            nodes = self.capacity.hosts(candidate.shape) & ~avoid
-            start = self._longest_start(entry, nodes)
-        if start is None:
             self._refused.add(entry.job_class)
             return None
         # Plugins may tell the jobs of a class apart, so their refusals rule out nothing else.
         if self.gates.barring_job(entry, self):
             return None
+        nodes = self.capacity.hosts(candidate.shape) & ~avoid
+        # A task that starts through one candidate needs none of its slots through the others.
+        own_slots = [slots[0] for slots in self._job_slots.get(entry.job.id, {}).values()]
+        for slot in own_slots:
+            self._alter_plan(slot, taken=False)
+        start = self._longest_start(entry, nodes)
+        if start is None and not own_slots:
+            self._refused.add(entry.job_class)
         while start and (barred := self.gates.barred_nodes(start, self)):
             nodes &= ~barred
             start = self._longest_start(entry, nodes)
+        for slot in own_slots:
+            self._alter_plan(slot, taken=True)
         return start
 
     def _longest_start(self, entry: Entry, nodes: int) -> Start | None:
@@ -175,7 +188,7 @@ class Cycle:
                     high = minutes
         if parts is None:
             return None
-        unlimited = longest_us == UNLIMITED_US and candidate.limit_s is None
+        unlimited = longest_us == UNLIMITED_US and candidate.may_be_unlimited
         return Start(entry, parts, None if unlimited else longest_us // SECOND_US)
 
     def _place_for(self, candidate: Candidate, nodes: int, duration_us: int) -> list[Part] | None:
@@ -192,28 +205,40 @@ class Cycle:
 
     def reserve(self, entry: Entry) -> Slot | None:
         """Promise the earliest room to one more of the entry's tasks, if it has one."""
+        if slot := self.next_slot(entry):
+            self.book(slot)
+        return slot
+
+    def next_slot(self, entry: Entry, from_us: int = 0) -> Slot | None:
+        """What `reserve` would promise, but no earlier than this."""
         job, candidate = entry.job, entry.candidate
         if self.gates.barring_class(candidate) or candidate.preferred:
             self._planned_out.add(entry.job_class)
             return None
-        promised = self._job_slots.get(job.id, {}).get(candidate, 0)
-        if promised >= self.waiting_tasks(entry) or not self._may_queue(entry):
+        promised = self._job_slots.get(job.id, {}).get(candidate, ())
+        if len(promised) >= self.waiting_tasks(entry) or not self._may_queue(entry):
             return None
-        earlier = self._class_slots.setdefault(entry.job_class, [])
+        earlier = self._class_slots.get(entry.job_class, ())
         slot = None
         if len(earlier) < SLOTS_PER_CLASS_AND_NODE * candidate.nodes.bit_count():
-            slot = self.earliest(entry, earlier[-1].start_us if earlier else self.now_us)
+            slot = self.earliest(entry, max(from_us, earlier[-1].start_us if earlier else 0))
         if slot is None:
             self._planned_out.add(entry.job_class)
-            return None
-        assert self.plan is not None
-        held = [(part.node, part.vector) for part in slot.parts] + candidate.shape.pool_needs
-        for node, vector in held:
-            self.plan.take(node, slot.start_us, slot.end_us, vector)
-        self._job_slots.setdefault(job.id, Counter())[candidate] += 1
-        earlier.append(slot)
-        self.slots.append(slot)
         return slot
+
+    def book(self, slot: Slot) -> None:
+        entry = slot.entry
+        self._alter_plan(slot, taken=True)
+        self._job_slots.setdefault(entry.job.id, {}).setdefault(entry.candidate, []).append(slot)
+        self._class_slots.setdefault(entry.job_class, []).append(slot)
+        self._promised_nodes |= nodes_of(slot.parts)
+        self.slots.append(slot)
+
+    def _alter_plan(self, slot: Slot, taken: bool) -> None:
+        assert self.plan is not None
+        alter = self.plan.take if taken else self.plan.give_back
+        for node, vector in slot.holdings:
+            alter(node, slot.start_us, slot.end_us, vector)
 
     def earliest(self, entry: Entry, from_us: int) -> Slot | None:
         """The slot that it would get, without promising it."""
@@ -229,13 +254,13 @@ class Cycle:
             found = plan.earliest(candidate.shape, open_nodes, from_us, duration_us)
             if found and found[0] < until_us:
                 start_us, parts = found
-                in_time = start_us <= candidate.latest_start_us
+                in_time = start_us <= min(candidate.latest_start_us, _HORIZON_US)
                 return Slot(entry, start_us, start_us + duration_us, parts) if in_time else None
-            if until_us == NEVER:
+            if until_us > _HORIZON_US:
                 break
             # Leap over the windows that pass before there is room even with every node open.
             found = plan.earliest(candidate.shape, nodes, until_us, candidate.shortest_us(until_us))
-            if found is None:
+            if found is None or found[0] > _HORIZON_US:
                 break
             from_us = found[0]
         return None
@@ -245,7 +270,6 @@ class Cycle:
         if self.plan is not None:
             for node, vector in self.capacity.holdings(run):
                 self.plan.take(node, self.now_us, self.capacity.expected_end_us(run), vector)
-            if (
-                run.job_id in self._job_slots
-            ):  # It no longer needs a slot that others kept clear of.
+            # It no longer needs a slot that others kept clear of.
+            if run.job_id in self._job_slots:
                 self.wants_repeat = True

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
+from rota.engine.policies import Policy
 from rota.engine.policies.fifo import Fifo
 from rota.engine.scheduler.allocation import allocate
+from rota.engine.scheduler.plugins import FAULTS
 from rota.engine.scheduler.scheduler import Scheduler
 from rota.events.model import Trigger
 from rota.events.types import JobAllocated
@@ -37,13 +39,15 @@ class Pass:
         plugins = self._scheduler.plugins
         if plugins.policy is not None:
             try:
-                for start in plugins.policy.run_pass(self.cycle):
-                    yield start and allocate(self.cycle, start, self.trigger)
+                yield from self._allocations(plugins.policy)
                 return
-            except Exception as error:
+            except FAULTS as error:
                 plugins.report(plugins.policy_name, "run_pass", error)
         # With a broken policy, the cluster goes on in the plainest order.
         self._scheduler.end(self.cycle)
         self.cycle = self._scheduler.begin(self.cycle.now_us)
-        for start in Fifo().run_pass(self.cycle):
-            yield start and allocate(self.cycle, start, self.trigger)
+        yield from self._allocations(Fifo())
+
+    def _allocations(self, policy: Policy) -> Iterator[JobAllocated | None]:
+        for start in policy.run_pass(self.cycle):
+            yield None if start is None else allocate(self.cycle, start, self.trigger)

@@ -5,8 +5,10 @@ end to end in one NumPy array, so that it costs a few array operations whatever 
 """
 
 import copy
+import operator
 from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -63,15 +65,23 @@ class Plan:
         return reduce(self._site.space.lesser, spell)
 
     def take(self, node: int, start_us: int, end_us: int, vector: int) -> None:
+        self._alter(node, start_us, end_us, vector, self._site.space.minus)
+
+    def give_back(self, node: int, start_us: int, end_us: int, vector: int) -> None:
+        """Only what was taken."""
+        self._alter(node, start_us, end_us, vector, operator.add)
+
+    def _alter(
+        self, node: int, start_us: int, end_us: int, vector: int, combine: Callable[[int, int], int]
+    ) -> None:
         times, rooms = map(list.copy, self._timelines[node])
         for time_us in (start_us, end_us):
             at = bisect_right(times, time_us)
             if times[at - 1] != time_us:
                 times.insert(at, time_us)
                 rooms.insert(at, rooms[at - 1])
-        minus = self._site.space.minus
         for at in range(bisect_left(times, start_us), bisect_left(times, end_us)):
-            rooms[at] = minus(rooms[at], vector)
+            rooms[at] = combine(rooms[at], vector)
         self.set_timeline(node, Timeline(times, rooms))
 
     def earliest(

@@ -38,7 +38,8 @@ class Scheduler:
         self._hardware = {name: node.hardware for name, node in state.nodes.items()}
         self._initial_priority: dict[int, int] = {}
         """For each job in the queue."""
-        self._configure(now_us)
+        self.plugins.configure(self._config)
+        self._introduce_jobs(now_us)
 
     @cached_property
     def indexes(self) -> Indexes:
@@ -141,15 +142,20 @@ class Scheduler:
             self._dequeue(job)
         self.review(job, event.time_us)
 
+    def _introduce_jobs(self, now_us: int) -> None:
+        """To a policy that was just loaded."""
+        state = self._state
+        for run in state.runs.values():
+            self.plugins.ask("allocation_made", state.jobs[run.job_id], run)
+        self._initial_priority.clear()
+        for job in state.jobs.values():
+            self.review(job, now_us)
+
     def _configure(self, now_us: int) -> None:
-        state, before = self._state, self._config
-        config = self._config = state.cluster.config
-        if self.plugins.configure(config) or before is config:
-            for run in state.runs.values():
-                self.plugins.ask("allocation_made", state.jobs[run.job_id], run)
-            self._initial_priority.clear()
-            for job in state.jobs.values():
-                self.review(job, now_us)
+        before, config = self._config, self._state.cluster.config
+        self._config = config
+        if self.plugins.configure(config):
+            self._introduce_jobs(now_us)
             return
         old, new = ({each.name: each for each in one.partitions} for one in (before, config))
         for name in sorted(old.keys() | new.keys()):
