@@ -13,7 +13,7 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class SchedulerConfig(Section):
+class SchedulerConfig(Section, frozen=True):
     policy: Name = "backfill"
     plugins: tuple[Name, ...] = ()
     interval_s: Count = 30
@@ -22,7 +22,7 @@ class SchedulerConfig(Section):
     node_timeout_s: Count = 300
 
 
-class PriorityConfig(Section):
+class PriorityConfig(Section, frozen=True):
     """Each weight is multiplied by a factor between 0 and 1."""
 
     age: Amount = 1000
@@ -36,7 +36,7 @@ class PriorityConfig(Section):
     """In fair share, a GPU costs as much as this many CPUs."""
 
 
-class JobsConfig(Section):
+class JobsConfig(Section, frozen=True):
     kill_wait_s: Amount = 30
     default_memory_per_cpu_mib: Amount = 0
     max_array_size: Annotated[int, Meta(ge=1, le=10**7)] = 4_000_001
@@ -45,7 +45,7 @@ class JobsConfig(Section):
     """How long an ended job keeps its script, and so can be requeued."""
 
 
-class NodeConfig(Section):
+class NodeConfig(Section, frozen=True):
     """Overrides and adds to what the named nodes' agents report."""
 
     names: Expression
@@ -56,7 +56,7 @@ class NodeConfig(Section):
     resources: dict[Name, Amount] = {}
 
 
-class PartitionConfig(Section):
+class PartitionConfig(Section, frozen=True):
     name: Name
     nodes: Expression = "ALL"
     default: bool = False
@@ -71,7 +71,7 @@ class PartitionConfig(Section):
     qos: tuple[Name, ...] = ()
 
 
-class QosConfig(Section):
+class QosConfig(Section, frozen=True):
     name: Name
     default: bool = False
     priority: Amount = 0
@@ -80,7 +80,7 @@ class QosConfig(Section):
     max_running_per_user: Count | None = None
 
 
-class AccountConfig(Section):
+class AccountConfig(Section, frozen=True):
     name: Name
     parent: Name | None = None
     shares: Count = 1
@@ -88,7 +88,7 @@ class AccountConfig(Section):
     qos: tuple[Name, ...] = ()
 
 
-class Config(Section):
+class Config(Section, frozen=True):
     scheduler: SchedulerConfig = SchedulerConfig()
     priority: PriorityConfig = PriorityConfig()
     jobs: JobsConfig = JobsConfig()

@@ -64,7 +64,7 @@ class Trigger(StrEnum):
     REPEAT = "repeat"
 
 
-class Demand(Value):
+class Demand(Value, frozen=True):
     """What a job asks for. Each field means what sbatch's option of that name means."""
 
     min_nodes: Count | None = None
@@ -94,7 +94,7 @@ class Demand(Value):
     prefer: Text = ""
 
 
-class JobSpec(Value):
+class JobSpec(Value, frozen=True):
     """Everything about a job that is not secret."""
 
     name: Text
@@ -138,7 +138,7 @@ class JobSpec(Value):
     mail_user: Text = ""
 
 
-class Payload(Value):
+class Payload(Value, frozen=True):
     """The secret part of a job. It is stored apart from the events."""
 
     script: Annotated[bytes, Meta(max_length=MAX_SCRIPT_BYTES)]
@@ -148,7 +148,7 @@ class Payload(Value):
     """`NAME=value` entries, each followed by NUL."""
 
 
-class Share(Value):
+class Share(Value, frozen=True):
     """The part of an allocation that lies on one node."""
 
     node: str
@@ -158,7 +158,7 @@ class Share(Value):
     gpu_devices: tuple[int, ...] = ()
 
 
-class Hardware(Value):
+class Hardware(Value, frozen=True):
     """What a node's agent reports."""
 
     cpus: Count
@@ -172,7 +172,7 @@ DependencyKind = Literal[
 ]
 
 
-class Condition(Value):
+class Condition(Value, frozen=True):
     """One term of a dependency."""
 
     text: str
@@ -184,7 +184,7 @@ class Condition(Value):
     delay_s: int = 0
 
 
-class Reservation(Value):
+class Reservation(Value, frozen=True):
     """Whole nodes, set aside for some users or accounts during a window."""
 
     name: Name

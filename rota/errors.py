@@ -4,6 +4,8 @@
 class RotaError(Exception):
     """A failure whose message is complete: it is shown as it is, without a traceback."""
 
+    exit_status = 1
+
 
 class Refusal(RotaError):
     """A request that was understood and turned down. Nothing changed.

@@ -1,0 +1,104 @@
+"""A local cluster's directory: where things are, and which roles are running in it."""
+
+import fcntl
+import json
+import os
+import pwd
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rota.errors import RotaError
+
+# A struct flock: type, whence, start, length, pid.
+_FLOCK = struct.Struct("hhqqi")
+
+
+class Home:
+    def __init__(self, path: str | None = None) -> None:
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        self.path = os.path.abspath(path or os.environ.get("ROTA_HOME") or f"{state}/rota")
+        self.default_config = f"{self.path}/rota.toml"
+        self.data = f"{self.path}/data"
+        self.run = f"{self.path}/run"
+        self.log_file = f"{self.run}/rota.log"
+        self.gateway_socket = f"{self.run}/gateway.sock"
+        self.controller_socket = f"{self.run}/controller.sock"
+
+    def create(self) -> None:
+        """Whoever can write the log can run code as this user, so nobody else may come near."""
+        os.makedirs(self.path, 0o700, exist_ok=True)
+        found = os.stat(self.path)
+        if found.st_uid != os.getuid() or found.st_mode & 0o002:
+            raise RotaError(f"{self.path} must belong to you, and not be writable by others")
+        for directory in (self.data, self.run):
+            os.makedirs(directory, 0o700, exist_ok=True)
+            os.chmod(directory, 0o700)
+
+    def spool(self, node: str) -> str:
+        return f"{self.data}/nodes/{node}"
+
+    def claim(self, role: str, wait: bool = False) -> bool:
+        """Become the one process in this role, until exit."""
+        descriptor = os.open(f"{self.run}/{role}.lock", os.O_CREAT | os.O_WRONLY, 0o600)
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        return True
+
+    @contextmanager
+    def exclusively(self, purpose: str) -> Iterator[None]:
+        with open(f"{self.run}/{purpose}.turn", "w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def pid_of(self, role: str) -> int | None:
+        """From the kernel, so never stale. Asking about one's own role would give up the claim."""
+        try:
+            with open(f"{self.run}/{role}.lock") as file:
+                answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+        except FileNotFoundError:
+            return None
+        kind, *_, pid = _FLOCK.unpack(answer)
+        return None if kind == fcntl.F_UNLCK else int(pid)
+
+    def roles(self) -> dict[str, int]:
+        """A node that was given a name of its own has the roles `agent.NAME` and `keeper.NAME`."""
+        names = sorted(os.listdir(self.run)) if os.path.isdir(self.run) else []
+        roles = (name.removesuffix(".lock") for name in names if name.endswith(".lock"))
+        return {role: pid for role in roles if (pid := self.pid_of(role))}
+
+    def read_settings(self) -> dict[str, str]:
+        """Which stores the cluster uses. Empty before the first start."""
+        try:
+            with open(f"{self.data}/settings.json") as file:
+                return dict(json.load(file))
+        except FileNotFoundError:
+            return {}
+
+    def write_settings(self, settings: dict[str, str]) -> None:
+        replace_file(f"{self.data}/settings.json", json.dumps(settings, indent=2).encode())
+
+
+def replace_file(path: str, content: bytes) -> None:
+    """After a power cut the file is the old one or the new one, and after a return the new one."""
+    draft = f"{path}.{os.getpid()}"
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path)
+    directory = os.open(os.path.dirname(path), os.O_DIRECTORY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:  # As in many containers.
+        return str(uid)
