@@ -1,0 +1,1 @@
+"""The controller's I/O: the election, the commit loop, its socket and its timers."""

@@ -1,0 +1,40 @@
+"""Makes a batch durable, and fills in the payloads that its launches need."""
+
+from collections import OrderedDict
+
+from rota.engine.core import Batch
+from rota.events.codec import encode
+from rota.events.log import Log, Writer
+
+CACHE_BYTES = 16 * 2**20
+
+
+class Committer:
+    """Its one call blocks, and is made from one thread at a time."""
+
+    def __init__(self, log: Log, writer: Writer) -> None:
+        self._log, self._writer = log, writer
+        self._cache: OrderedDict[int, bytes] = OrderedDict()
+        self._cached_bytes = 0
+
+    def commit(self, batch: Batch) -> None:
+        if batch.events:
+            records = [encode(event) for event in batch.events]
+            self._writer.append(batch.events[0].seq, records, batch.payloads)
+        briefs = [item for orders in batch.orders.values() for item in orders.briefs.items()]
+        self._remember(batch.payloads)
+        if missing := {job_id for job_id, _ in briefs if job_id not in self._cache}:
+            self._remember(dict(self._log.read_payloads(missing)))
+        for job_id, brief in briefs:
+            if job_id in self._cache:
+                brief.payload = self._cache[job_id]
+                self._cache.move_to_end(job_id)
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[1])
+
+    def _remember(self, payloads: dict[int, bytes | None]) -> None:
+        for job_id, payload in payloads.items():
+            self._cached_bytes -= len(self._cache.pop(job_id, b""))
+            if payload is not None:
+                self._cache[job_id] = payload
+                self._cached_bytes += len(payload)
