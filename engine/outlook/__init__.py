@@ -1,0 +1,1 @@
+"""Runs the scheduler over a copy of the projections, to say what will happen and why."""

@@ -1,0 +1,114 @@
+"""Dry runs, pending reasons and expected start times. The state that it is given is used up."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from rota.engine.scheduler import wording
+from rota.engine.scheduler.candidates import Obstacle
+from rota.engine.scheduler.capacity import UNLIMITED_US
+from rota.engine.scheduler.cycle import Cycle, Slot
+from rota.engine.scheduler.passes import Pass
+from rota.engine.scheduler.plugins import Loader
+from rota.engine.scheduler.queue import Entry
+from rota.engine.scheduler.scheduler import Scheduler
+from rota.events.model import Trigger
+from rota.events.types import JobAllocated
+from rota.projections import ranges
+from rota.projections.fold import fold
+from rota.projections.state import Job, State
+
+
+class Outlook:
+    def __init__(self, state: State, load: Loader, now_us: int) -> None:
+        self.state, self.now_us = state, now_us
+        self.scheduler = Scheduler(state, load, now_us)
+
+    def dry_run(self) -> list[JobAllocated]:
+        """What a pass would start now."""
+        allocations = []
+
+        def record(event: JobAllocated) -> None:
+            event.time_us = self.now_us
+            self.scheduler.observe(event, fold(self.state, event))
+            allocations.append(event)
+
+        trial = Pass(self.scheduler, Trigger.ON_DEMAND, self.now_us)
+        trial.advance(self.now_us, record, bool)
+        trial.close()
+        return allocations
+
+    def line(self, cycle: Cycle) -> Iterator[Entry]:
+        """In the policy's order, if it tells one."""
+        plugins = self.scheduler.plugins
+        if hasattr(plugins.policy, "order"):
+            try:
+                yield from plugins.policy.order(cycle)
+                return
+            except Exception as error:
+                plugins.report(plugins.policy_name, "order", error)
+        yield from cycle.unplanned()
+
+    def reasons(self) -> dict[int, str]:
+        """One word for each job in the queue, without planning. All its ready tasks share it."""
+        cycle = self.scheduler.begin(self.now_us)
+        reasons = {
+            job_id: group.options.obstacles[0].reason
+            for job_id, group in self.scheduler.indexes.queue.group_of.items()
+            if not group.options.candidates
+        }
+        claimed = 0
+        for entry in self.line(cycle):
+            job, candidate = entry.job, entry.candidate
+            if candidate.preferred or reasons.get(job.id) in ("Resources", "Priority"):
+                continue
+            if barriers := barriers_to(cycle, entry):
+                reasons.setdefault(job.id, barriers[0].reason)
+            elif not cycle.lacks_only_room(entry):
+                reasons.setdefault(
+                    job.id, "Reservation" if candidate.reservation else "ReqNodeNotAvail"
+                )
+            else:
+                reasons[job.id] = "Priority" if candidate.nodes & claimed else "Resources"
+                claimed |= candidate.nodes
+        return reasons
+
+    def plan(self, cycle: Cycle) -> Iterator[Entry]:
+        """Gives every entry its slots, and yields each just before."""
+        for entry in self.line(cycle):
+            yield entry
+            while cycle.reserve(entry):
+                pass
+
+    def expected_starts(self) -> dict[int, int]:
+        cycle = self.scheduler.begin(self.now_us)
+        deque(self.plan(cycle), maxlen=0)
+        latest_first = sorted(cycle.slots, key=lambda slot: -slot.start_us)
+        return {
+            slot.entry.job.id: slot.start_us for slot in filter(self.is_foreseeable, latest_first)
+        }
+
+    def is_foreseeable(self, slot: Slot) -> bool:
+        """False if it waits for a job that has no time limit."""
+        return slot.start_us < self.now_us + UNLIMITED_US // 2
+
+
+def barriers_to(cycle: Cycle, entry: Entry) -> list[Obstacle]:
+    """What stops an entry whatever room there is."""
+    job, gates = entry.job, cycle.gates
+    barriers = gates.barring_class(entry.candidate) + gates.barring_job(entry, cycle)
+    if not cycle.waiting_tasks(entry):
+        running = wording.count(ranges.size(job.running), "task")
+        text = f"the array's throttle is {job.spec.throttle}, and it has {running} running"
+        barriers.insert(0, Obstacle("JobArrayTaskLimit", text))
+    return barriers
+
+
+def waiting_reason(job: Job, task: int, now_us: int) -> str | None:
+    """For a pending task that is not in the queue."""
+    if ranges.contains(job.held, task):
+        return "JobHeldUser"
+    if ranges.contains(job.doomed, task):
+        return "DependencyNeverSatisfied"
+    if ranges.contains(job.blocked, task):
+        return "Dependency"
+    return "BeginTime" if job.eligible_us > now_us else None
