@@ -35,6 +35,8 @@ class Projector:
         self._on_progress = on_progress
         self._stopping = False
         self._snapshot_seq = 0
+        self.caught_up = threading.Event()
+        """Set once the views have first shown the whole log."""
         self.hurry = threading.Event()
         """Set by someone who waits for the views, to cut a pause short."""
 
@@ -72,6 +74,7 @@ class Projector:
             if position > writer.state.seq:  # The log was put back to an earlier copy.
                 self._views.clear()
                 raise _ViewsLost
+            self.caught_up.set()
             while keep_following and not self._stopping:
                 self._apply(writer, reader.poll(IDLE_CHECK_S))
                 self.hurry.wait(LINGER_S)
@@ -91,7 +94,7 @@ class Projector:
             position, _ = self._views.read({})
         if position < state.seq:
             raise _ViewsLost
-        self._on_progress(position)
+        self._on_progress(state.seq)
         # A large state is saved less often, so that saving stays a fixed share of the work.
         if state.seq - self._snapshot_seq >= max(SNAPSHOT_EVERY_EVENTS, len(state.jobs)):
             self._log.save_snapshot(state.seq, encode_snapshot(state))

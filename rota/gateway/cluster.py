@@ -1,0 +1,129 @@
+"""Questions about the cluster: its nodes, reservations, configuration and health."""
+
+import os
+import time
+from typing import Any
+
+import msgspec
+
+from rota.engine.config_file import read_config
+from rota.engine.scheduler.calendar import next_window
+from rota.engine.scheduler.site import Site
+from rota.engine.syntax import hostlist
+from rota.errors import RotaError
+from rota.events.config import Config
+from rota.events.model import CPUS, GPU, MEMORY
+from rota.events.requests import Reply
+from rota.gateway.objects import moment
+from rota.gateway.reader import Reader
+from rota.projections.rows import live_state
+from rota.projections.state import Cluster, Node
+from rota.projections.views import Table
+
+
+def nodes(reader: Reader) -> list[dict[str, Any]]:
+    state = reader.state(Table.CLUSTER, Table.NODES)
+    site = Site(state.cluster.config, state.nodes.values())
+    found = []
+    for name in site.names(site.all_nodes):
+        node, number = state.nodes[name], site.numbers[name]
+        machine = site.machines[number]
+        found.append(
+            {
+                "name": name,
+                "state": _node_state(node, machine.resources[CPUS]),
+                "cpus": machine.resources[CPUS],
+                "memory_mib": machine.resources[MEMORY],
+                "gpus": machine.resources.get(GPU, 0),
+                "resources": machine.resources,
+                "used": node.used,
+                "features": machine.features,
+                "partitions": [
+                    key for key, each in site.partition_nodes.items() if each >> number & 1
+                ],
+                "away_since": moment(node.away_since_us),
+            }
+        )
+    return found
+
+
+def _node_state(node: Node, cpus: int) -> str:
+    if node.away_since_us is not None:
+        return "away"
+    used = node.used.get(CPUS, 0)
+    return "idle" if not used else "mixed" if used < cpus else "allocated"
+
+
+def reservations(reader: Reader) -> list[dict[str, Any]]:
+    now_us = time.time_ns() // 1000
+    found = []
+    for reservation in reader.state(Table.CLUSTER).cluster.reservations.values():
+        if window := next_window(reservation, now_us):
+            fields = msgspec.structs.asdict(reservation)
+            del fields["start_us"]
+            found.append(
+                fields
+                | {
+                    "nodes": hostlist.compress(reservation.nodes),
+                    "active": window.start_us <= now_us,
+                    "start": moment(window.start_us),
+                    "end": moment(window.end_us),
+                }
+            )
+    return sorted(found, key=lambda each: (each["start"], each["name"]))
+
+
+def configuration(reader: Reader) -> dict[str, Config | str]:
+    cluster = reader.state(Table.CLUSTER).cluster
+    return {"config": cluster.config, "source": cluster.config_source}
+
+
+def leader_address(reader: Reader) -> str:
+    return live_state(*reader.views.read({Table.CLUSTER: None})).cluster.leader_address
+
+
+def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict[str, Any]:
+    """`inspection` is the controller's answer, or why there is none. It works with parts down."""
+    warnings = [inspection] if isinstance(inspection, str) else list(inspection.warnings)
+    reply = Reply(0) if isinstance(inspection, str) else inspection
+    health = reply.details or {}
+    try:
+        state = live_state(*reader.views.read({Table.CLUSTER: None, Table.NODES: None}))
+    except RotaError as error:
+        state = live_state(0, {})
+        warnings.append(str(error))
+    cluster = state.cluster
+    away = sorted(name for name, node in state.nodes.items() if node.away_since_us is not None)
+    if away:
+        warnings.append(f"no agent is connected for {hostlist.compress(away)}")
+    if cluster.configured:
+        warnings += _unapplied(cluster, cluster.config_source or default_config)
+    leader = {
+        "host": cluster.leader_host,
+        "address": cluster.leader_address,
+        "epoch": cluster.epoch,
+    }
+    return {
+        "cluster": cluster.name,
+        "leader": leader if reply.seq else None,
+        "seq": reply.seq or None,
+        "views_seq": state.seq,
+        "lag": max(0, reply.seq - state.seq) if reply.seq else None,
+        "nodes": {"up": len(state.nodes) - len(away), "away": len(away)},
+        "policy": cluster.config.scheduler.policy,
+        "policy_settings": health.get("settings", {}),
+        "plugins": cluster.config.scheduler.plugins,
+        "plugin_errors": health.get("errors", []),
+        "warnings": warnings,
+    }
+
+
+def _unapplied(cluster: Cluster, path: str) -> list[str]:
+    if not os.path.isfile(path):
+        return []
+    try:
+        if read_config(path).config == cluster.config:
+            return []
+    except RotaError as error:
+        return [f"{path} has been edited and not applied, and is invalid: {error}"]
+    return [f"{path} has been edited and not applied; run `rota config apply`"]
