@@ -1,0 +1,45 @@
+"""Commands that change jobs."""
+
+import argparse
+
+from rota.cli.common import parser_for
+from rota.cli.terminal import complain, print_json
+from rota.client import Client
+
+
+def cancel(arguments: list[str]) -> int:
+    return _change("Cancel", _parser("cancel").parse_args(arguments))
+
+
+def hold(arguments: list[str]) -> int:
+    return _change("Hold", _parser("hold").parse_args(arguments))
+
+
+def release(arguments: list[str]) -> int:
+    return _change("Release", _parser("release").parse_args(arguments))
+
+
+def requeue(arguments: list[str]) -> int:
+    parser = _parser("requeue")
+    parser.add_argument("--expedite", action="store_true", help="put it ahead of all other jobs")
+    options = parser.parse_args(arguments)
+    return _change("Requeue", options, expedite=options.expedite)
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = parser_for(command)
+    parser.add_argument("jobs", nargs="+", metavar="JOB", help="7, 7_3 or 7_[0-3,8]")
+    return parser
+
+
+def _change(kind: str, options: argparse.Namespace, **fields: object) -> int:
+    """Each job is changed or refused by itself."""
+    replies = Client().send_all([{"type": kind, "job": job, **fields} for job in options.jobs])
+    errors = [reply.get("error") for reply in replies]
+    if options.json:
+        print_json(
+            [{"id": job, "error": error} for job, error in zip(options.jobs, errors, strict=True)]
+        )
+    for error in filter(None, errors):
+        complain("error", error)
+    return int(any(errors))

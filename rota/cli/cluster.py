@@ -1,0 +1,108 @@
+"""Commands about the cluster as a whole."""
+
+import re
+from typing import Any
+
+from rota.cli.common import parser_for
+from rota.cli.terminal import print_fields, print_json, print_table, safe
+from rota.client import Client
+from rota.units import format_duration, format_mib
+
+
+def status(arguments: list[str]) -> int:
+    options = parser_for("status").parse_args(arguments)
+    client = Client(retry_for_s=3)
+    home = client.home
+    found: dict[str, Any] = client.get("/v1/status")
+    processes, settings = home.roles(), home.read_settings()
+    if "gateway" in processes:
+        processes.setdefault("projector", processes["gateway"])
+    found["processes"] = processes
+    found["addresses"] = {
+        "home": home.path,
+        "gateway": home.gateway_socket,
+        "log": settings["kafka"] or f"{home.data}/log.db",
+        "views": re.sub(r"(?<=//).*@|\?.*", "", settings["redis"]) or f"{home.data}/views.db",
+        "messages": home.log_file,
+    }
+    if options.json:
+        print_json(found)
+    else:
+        _print_status(found)
+    return 0 if found["leader"] else 1
+
+
+def _print_status(found: dict[str, Any]) -> None:
+    leader = found["leader"]
+    settings = ", ".join(f"{name}={value}" for name, value in found["policy_settings"].items())
+    print_fields(
+        {
+            "cluster": found["cluster"],
+            "leader": f"{leader['host']}, epoch {leader['epoch']}" if leader else "none",
+            "events": leader and f"{found['seq']}; the views lag by {found['lag']}",
+            "nodes": f"{found['nodes']['up']} up, {found['nodes']['away']} away",
+            "policy": found["policy"] + (settings and f" ({settings})"),
+            "plugins": ", ".join(found["plugins"]),
+            **found["addresses"],
+            "processes": ", ".join(f"{role} {pid}" for role, pid in found["processes"].items()),
+        }
+    )
+    for error in found["plugin_errors"]:
+        print(f"plugin error: {safe(error)}")
+    for warning in found["warnings"]:
+        print(f"warning: {safe(warning)}")
+
+
+def nodes(arguments: list[str]) -> None:
+    options = parser_for("nodes").parse_args(arguments)
+    found = Client().get("/v1/nodes")
+    if options.json:
+        print_json(found)
+        return
+    print_table(
+        ("NODE", "STATE", "CPUS", "MEMORY", "GPUS", "OTHER", "PARTITIONS", "FEATURES"),
+        (
+            (
+                node["name"],
+                node["state"],
+                f"{node['used'].get('cpus', 0)}/{node['cpus']}",
+                f"{format_mib(node['used'].get('memory_mib', 0))}/{format_mib(node['memory_mib'])}",
+                f"{node['used'].get('gpu', 0)}/{node['gpus']}",
+                ",".join(
+                    f"{name}={node['used'].get(name, 0)}/{count}"
+                    for name, count in node["resources"].items()
+                    if name not in ("cpus", "memory_mib", "gpu")
+                ),
+                ",".join(node["partitions"]),
+                ",".join(node["features"]),
+            )
+            for node in found
+        ),
+    )
+
+
+def schedule(arguments: list[str]) -> None:
+    parser = parser_for("schedule")
+    parser.add_argument("--dry-run", action="store_true", help="only show what it would start")
+    options = parser.parse_args(arguments)
+    if not options.dry_run:
+        reply = Client().send("Schedule")
+        if options.json:
+            print_json({"seq": reply["seq"]})
+    elif options.json:
+        print_json(Client().get("/v1/dry-run"))
+    elif starts := Client().get("/v1/dry-run"):
+        print_table(
+            ("JOBID", "PARTITION", "TIME LIMIT", "NODES"),
+            (
+                (
+                    each["id"],
+                    each["partition"],
+                    each["time_limit_s"] and format_duration(each["time_limit_s"]),
+                    each["nodes"],
+                )
+                for each in starts
+            ),
+        )
+    else:
+        print("A pass would start nothing now.")

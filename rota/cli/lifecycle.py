@@ -1,0 +1,189 @@
+"""`rota up` and `rota down`."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import IO, Any
+
+from rota.cli import roles
+from rota.cli.common import parser_for
+from rota.cli.terminal import print_json, safe, warn
+from rota.client import Client
+from rota.errors import RotaError, Unavailable
+from rota.home import Home
+from rota.supervisor import ROLES, STOP_WAIT_S, stop_role
+
+START_WAIT_S = 120
+NODE_WAIT_S = 5
+CANCEL_EXTRA_WAIT_S = 15
+MAX_LOG_FILE_BYTES = 10 * 2**20
+_ERROR_PREFIX = "rota: error: "
+_NODE_OPTIONS = ("cpus", "memory", "gpus")
+
+
+def up(arguments: list[str]) -> int:
+    parser = parser_for("up")
+    parser.add_argument(
+        "-d",
+        "--detach",
+        action="store_true",
+        help="return once it takes jobs, and leave it running",
+    )
+    parser.add_argument("--config", metavar="FILE", help="apply this configuration")
+    roles.add_node_options(parser)
+    roles.add_store_options(parser)
+    options = parser.parse_args(arguments)
+    home = Home()
+    home.create()
+    with home.exclusively("up"):
+        if home.pid_of("supervisor"):
+            return _already_up(home, options)
+        _prepare(home, options)
+        with open(home.log_file, "ab") as log:
+            messages = open(home.log_file, errors="replace")  # noqa: SIM115
+            messages.seek(0, os.SEEK_END)
+            supervisor = _start_supervisor(home, options, log)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            status = _await_ready(home, roles.host_name(), supervisor, messages)
+        except BaseException:
+            supervisor.terminate()
+            supervisor.wait()
+            raise
+    _announce(home, options, status, "is up")
+    return 0 if options.detach else _stay(supervisor, messages)
+
+
+def _prepare(home: Home, options: argparse.Namespace) -> None:
+    """Whatever is wrong is found before anything starts."""
+    from rota.engine.agent.hardware import detect
+
+    detect(options.cpus, options.memory, options.gpus)
+    is_first = not home.read_settings()
+    if options.config or (is_first and os.path.exists(home.default_config)):
+        from rota.cli.config import checked
+
+        checked(options.config or home.default_config)
+    with home.exclusively("settings"):
+        roles.check_and_save(home, roles.settings_for(home, options))
+    _stop_roles(home)  # They outlive a supervisor that was killed.
+    with suppress(FileNotFoundError):
+        if os.path.getsize(home.log_file) > MAX_LOG_FILE_BYTES:
+            os.replace(home.log_file, f"{home.log_file}.1")
+
+
+def _start_supervisor(
+    home: Home, options: argparse.Namespace, log: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    values = {name: getattr(options, name) for name in _NODE_OPTIONS}
+    node = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    config = [f"--config={os.path.abspath(options.config)}"] if options.config else []
+    environment = os.environ | {"ROTA_HOME": home.path}
+    environment.pop("ROTA_REDIS_URL", None)
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "rota.supervisor", json.dumps([node, config])],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        cwd="/",
+        env=environment,
+        start_new_session=True,
+    )
+
+
+def _await_ready(
+    home: Home, node: str, supervisor: subprocess.Popen[bytes], messages: IO[str]
+) -> Any:
+    client = Client(home, retry_for_s=0)
+    deadline, led_since, first_seq = time.monotonic() + START_WAIT_S, 0.0, 0
+    while supervisor.poll() is None and time.monotonic() < deadline:
+        for line in messages.readlines():
+            if line.startswith(_ERROR_PREFIX):
+                raise RotaError(line.removeprefix(_ERROR_PREFIX).rstrip())
+        with suppress(Unavailable):
+            status = client.get("/v1/status")
+            if status["leader"] and status["views_seq"] >= (
+                first_seq := first_seq or status["seq"]
+            ):
+                led_since = led_since or time.monotonic()
+                nodes = {each["name"]: each["state"] for each in client.get("/v1/nodes")}
+                if nodes.get(node, "away") != "away" or time.monotonic() - led_since > NODE_WAIT_S:
+                    return client.get("/v1/status")
+        time.sleep(0.02)
+    raise RotaError(f"the cluster did not come up; see {home.log_file}")
+
+
+def _already_up(home: Home, options: argparse.Namespace) -> int:
+    given = [
+        f"--{name}" for name in (*_NODE_OPTIONS, "config") if getattr(options, name) is not None
+    ]
+    if roles.settings_for(home, options) != home.read_settings():
+        raise RotaError(f"a cluster is already up in {home.path}, on other stores")
+    if given:
+        warn([f"{', '.join(given)} not applied: use `rota config apply`, or `rota down` first"])
+    _announce(home, options, Client(home).get("/v1/status"), "is already up")
+    return 0
+
+
+def _announce(home: Home, options: argparse.Namespace, status: Any, news: str) -> None:
+    warn(status["warnings"] + status["plugin_errors"])
+    if options.json:
+        print_json(status)
+    else:
+        print(safe(f"Cluster {status['cluster']} {news} in {home.path}."))
+    sys.stdout.flush()
+
+
+def _stay(supervisor: subprocess.Popen[bytes], messages: IO[str]) -> int:
+    signal.signal(signal.SIGHUP, lambda number, frame: supervisor.send_signal(number))
+    with suppress(KeyboardInterrupt):
+        while supervisor.poll() is None:
+            sys.stderr.write(messages.read())
+            time.sleep(0.2)
+    supervisor.terminate()
+    return int(supervisor.wait() != 0)
+
+
+def down(arguments: list[str]) -> None:
+    parser = parser_for("down", reports=False)
+    parser.add_argument(
+        "--cancel", action="store_true", help="first cancel every pending and running job"
+    )
+    options = parser.parse_args(arguments)
+    home = Home()
+    was_up = any(not role.startswith("keeper") for role in home.roles())
+    if options.cancel and was_up:
+        _cancel_all(Client(home))
+    elif options.cancel and home.roles():
+        raise RotaError("jobs are running, but the cluster is down: run `rota up --detach` first")
+    stop_role(home, "supervisor", len(ROLES) * STOP_WAIT_S)
+    _stop_roles(home, every=True)
+    deadline = time.monotonic() + 0.5  # A keeper without jobs leaves at once.
+    while home.roles() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print("The cluster is down." if was_up else f"No cluster is running in {safe(home.path)}.")
+    if home.roles():
+        print("Running jobs run on, and the next `rota up` collects them.")
+
+
+def _cancel_all(client: Client) -> None:
+    kill_wait_s = client.get("/v1/config")["config"]["jobs"]["kill_wait_s"]
+    deadline = time.monotonic() + kill_wait_s + CANCEL_EXTRA_WAIT_S
+    while jobs := client.get("/v1/jobs"):
+        if time.monotonic() > deadline:
+            warn([f"job {job['id']} was cancelled, but has not ended" for job in jobs[:10]])
+            return
+        client.send("CancelAll")
+        time.sleep(0.05)
+
+
+def _stop_roles(home: Home, every: bool = False) -> None:
+    """Agents that were started by hand are left for `down`. Keepers are never stopped."""
+    others = [role for role in home.roles() if every and role.startswith(("agent.", "projector"))]
+    for role in (*others, *ROLES):
+        stop_role(home, role)
