@@ -26,15 +26,17 @@ from rota.projections.state import Job, Run, State, owner_key
 
 # The patience is the lesser of two measures. The first keeps it short where jobs seldom wait. The
 # second stops it from feeding on the waits that it has itself allowed.
-_PATIENCE_PER_LONGEST_WAIT = 0.8
-_PATIENCE_PER_TYPICAL_RUN = 3
+_PART_OF_LONGEST_WAIT = 0.7
+_PATIENCE_PER_TYPICAL_RUN = 3.5
 # A wide job has still to wait for the nodes to drain once it has a slot, so it gets one sooner.
-_PATIENCE_LOST_AT_FULL_WIDTH = 0.75
+_PATIENCE_LOST_AT_FULL_WIDTH = 0.9
 
 # As parts of the patience.
-_BRIEF_LIMIT = 1 / 25
-_BRIEF_ESTIMATE = 1 / 100
-_URGENT_ESTIMATE = 1 / 250
+_BRIEF_LIMIT = 1 / 50
+_URGENT_ESTIMATE = 1 / 500
+
+# Each further slot leaves more nodes idle, so only the jobs that set the longest wait get one.
+_SLOTS_PER_NODE_WHEN_LATE = 3
 
 # How much a past run counts in an estimate, next to the latest with the same time limit.
 _WEIGHT_PER_LATER_RUN = 0.8
@@ -100,7 +102,7 @@ class Responsive(Policy):
 
     def _line(self, cycle: Cycle) -> "Line":
         patience_s = min(self._experience.patience_s(cycle.state), self.values["max_patience_s"])
-        return Line(cycle, patience_s, self.values["min_patience_s"])
+        return Line(cycle, patience_s, self.values["min_patience_s"], self._experience.long_wait_s)
 
 
 class Experience:
@@ -127,10 +129,11 @@ class Experience:
             for job in state.ended.values():
                 if job.size == 1 and not job.drops:
                     self.note_wait(job.last_started_us - job.eligible_us)
-        return min(
-            _PATIENCE_PER_LONGEST_WAIT * self._longest_wait_us / SECOND_US,
-            _PATIENCE_PER_TYPICAL_RUN * self._typical_run_s(state),
-        )
+        return min(self.long_wait_s, _PATIENCE_PER_TYPICAL_RUN * self._typical_run_s(state))
+
+    @property
+    def long_wait_s(self) -> float:
+        return _PART_OF_LONGEST_WAIT * self._longest_wait_us / SECOND_US
 
     def _typical_run_s(self, state: State) -> float:
         """The mean, with each run weighed by its length: what a waiting job finds in its way."""
@@ -159,8 +162,10 @@ class Standing(NamedTuple):
 class Line:
     """The keys that order the queue. They hold still for a pass, however long it pauses."""
 
-    def __init__(self, cycle: Cycle, learned_patience_s: float, min_patience_s: int) -> None:
-        self._cycle, self._now_us = cycle, cycle.now_us
+    def __init__(
+        self, cycle: Cycle, learned_patience_s: float, min_patience_s: int, long_wait_s: float
+    ) -> None:
+        self._cycle, self._now_us, self._long_wait_s = cycle, cycle.now_us, long_wait_s
         self._learned_patience_s, self._min_patience_s = learned_patience_s, min_patience_s
         self._patience_s = max(learned_patience_s, min_patience_s)
         self._standings: dict[tuple[Candidate, int, bool], Standing] = {}
@@ -170,9 +175,7 @@ class Line:
         precedence, cost, patience_us, _, is_urgent = self._standing(job, candidate)
         due_us = job.eligible_us + patience_us
         if due_us <= self._now_us:
-            # An array that is getting through its tasks is not starving, however old it is.
-            stuck_us = self._now_us - max(due_us, job.last_started_us)
-            is_starving = stuck_us >= self._patience_s * SECOND_US
+            is_starving = self._overdue_s(job, patience_us) >= self._patience_s
             return precedence, Stage.STARVING if is_starving else Stage.OVERDUE, due_us
         if is_urgent:
             return precedence, Stage.URGENT, -(self._now_us - job.eligible_us + SECOND_US) / cost
@@ -184,6 +187,18 @@ class Line:
 
     def to_start(self, job: Job, candidate: Candidate) -> Rank:
         return min(self.for_slot(job, candidate), self.for_backfill(job, candidate))
+
+    def is_late(self, job: Job, candidate: Candidate) -> bool:
+        """Well overdue, and near the longest wait. Under a heavy load most jobs are overdue."""
+        return (
+            self._now_us - job.eligible_us >= self._long_wait_s * SECOND_US
+            and self._overdue_s(job, self._standing(job, candidate).patience_us)
+            >= self._patience_s / 2
+        )
+
+    def _overdue_s(self, job: Job, patience_us: float) -> float:
+        """Each start of an array's task resets it: an array that gets on is not starving."""
+        return (self._now_us - max(job.eligible_us + patience_us, job.last_started_us)) / SECOND_US
 
     def _standing(self, job: Job, candidate: Candidate) -> Standing:
         key = (candidate, job.spec.nice, job.expedited)
@@ -207,9 +222,7 @@ class Line:
             precedence=rank[:3],
             cost=estimate_s * sqrt(width) / favour,
             patience_us=max(patience_s, least_s) * SECOND_US / favour,
-            is_brief=limit_s is not None
-            and limit_s < _BRIEF_LIMIT * scale_s
-            and estimate_s < _BRIEF_ESTIMATE * scale_s,
+            is_brief=limit_s is not None and limit_s < _BRIEF_LIMIT * scale_s,
             is_urgent=estimate_s < _URGENT_ESTIMATE * scale_s,
         )
 
@@ -233,7 +246,8 @@ class Sweep:
 
     def __init__(self, cycle: Cycle, line: Line) -> None:
         self._cycle, self._line = cycle, line
-        self._uncovered = cycle.capacity.up
+        self._with_at_most = [cycle.capacity.up] * _SLOTS_PER_NODE_WHEN_LATE
+        """At each index, the nodes that no more than so many jobs with a slot could use."""
 
     def run(self) -> Iterator[Start | None]:
         current: Rank | None = None
@@ -241,9 +255,9 @@ class Sweep:
         passed_over: list[Entry] = []
         for entry in self._cycle.queue(self._covered_last):
             is_covered, precedence, stage, *_ = entry.rank
-            if is_covered or not self._uncovered or not self._cycle.capacity.open:
+            if is_covered or not self._with_at_most[-1] or not self._cycle.capacity.open:
                 break
-            if not entry.candidate.nodes & self._uncovered:
+            if self._is_covered(entry.job, entry.candidate):
                 continue
             if precedence != current:
                 if current is not None:
@@ -255,7 +269,7 @@ class Sweep:
                 current, has_let_brief_pass, passed_over = precedence, False, []
             if stage > Stage.BRIEF and not has_let_brief_pass:
                 has_let_brief_pass = True
-                yield from self._backfill(before=(precedence, Stage.OVERDUE))
+                yield from self._backfill(before=(precedence, Stage.ORDINARY))
             yield from self._start(entry)
             if stage is Stage.ORDINARY:
                 passed_over.append(entry)
@@ -265,11 +279,20 @@ class Sweep:
 
     def _covered_last(self, job: Job, candidate: Candidate) -> Rank:
         """A job is ranked when its class gets to it, so the walk skips a covered class's rest."""
-        return not candidate.nodes & self._uncovered, *self._line.for_slot(job, candidate)
+        return self._is_covered(job, candidate), *self._line.for_slot(job, candidate)
+
+    def _is_covered(self, job: Job, candidate: Candidate) -> bool:
+        """Whether its nodes have too many slots already for this job to get one."""
+        if candidate.nodes & self._with_at_most[0]:
+            return False
+        return not (candidate.nodes & self._with_at_most[-1] and self._line.is_late(job, candidate))
 
     def _promise(self, entry: Entry) -> None:
-        if entry.candidate.nodes & self._uncovered and self._cycle.reserve(entry):
-            self._uncovered &= ~entry.candidate.nodes
+        if not self._is_covered(entry.job, entry.candidate) and self._cycle.reserve(entry):
+            before, others = self._with_at_most, ~entry.candidate.nodes
+            self._with_at_most = [
+                nodes & others | fewer for fewer, nodes in zip([0, *before], before, strict=False)
+            ]
 
     def _backfill(self, before: Rank | None = None) -> Iterator[Start | None]:
         for entry in self._cycle.startable(self._line.for_backfill):
