@@ -102,9 +102,10 @@ class Dependencies:
             else:
                 for task, waiting in watchers.by_task.items():
                     keys += waiting if ranges.contains(tasks, task) else ()
-            self._woken += ((key, None) for key in keys)
+            # Sorted, since the order in which they were filed is not part of the state.
+            self._woken += ((key, None) for key in sorted(keys))
             changed = tasks if job.ended_us is None else None
-            self._woken += ((key, changed) for key in watchers.corresponding)
+            self._woken += ((key, changed) for key in sorted(watchers.corresponding))
         name = self._filed_as.get(job.id)
         if job.ended_us is not None:
             self._watchers.pop(job.id, None)

@@ -8,8 +8,8 @@ import copy
 import operator
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable
-from functools import lru_cache, reduce
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +104,7 @@ class Plan:
             self._windows(need, whole, among, from_us, duration_us)
             for need, whole, among, _ in demands
         ]
-        for start_us in _starts(spells, [count for *_, count in demands]):
+        for start_us in self._instants(spells, [count for *_, count in demands]):
             hosts = np.zeros(len(self._timelines), bool)
             for each in spells:
                 hosts[each.nodes[(each.firsts_us <= start_us) & (start_us <= each.lasts_us)]] = True
@@ -112,11 +112,21 @@ class Plan:
                 shape,
                 choice,
                 int.from_bytes(np.packbits(hosts, bitorder="little").tobytes(), "little"),
-                lambda node, at=int(start_us): self.room(node, at, at + duration_us),  # type: ignore[misc]
+                partial(self.room, start_us=start_us, end_us=start_us + duration_us),
             )
             if parts:
-                return int(start_us), parts
+                return start_us, parts
         return None
+
+    def _instants(self, spells: list[Windows], counts: list[int]) -> Iterator[int]:
+        """The starts worth trying, ascending. The first nearly always does."""
+        firsts_us = np.concatenate([each.firsts_us for each in spells])
+        starts_us = np.sort(firsts_us) if counts == [1] else _met(firsts_us, spells, counts)
+        if len(starts_us):
+            yield int(starts_us[0])
+            # Enough windows are open, yet it cannot be placed: any change of room may help.
+            later = (starts_us[0] < self._times) & (self._times < NEVER)
+            yield from _met(np.unique(self._times[later]), spells, counts).tolist()
 
     def _windows(
         self, need: int, whole: int, nodes: int, from_us: int, duration_us: int
@@ -187,11 +197,9 @@ def _demands(shape: Shape, choice: Choice, nodes: int) -> list[tuple[int, int, i
     return demands + [(need, 0, 1 << pool, 1) for pool, need in shape.pool_needs]
 
 
-def _starts(spells: list[Windows], counts: list[int]) -> Array:
-    """The instants, ascending, at which each demand has its count of open windows."""
-    starts = np.sort(np.concatenate([each.firsts_us for each in spells]))
-    if counts == [1]:
-        return starts
+def _met(instants_us: Array, spells: list[Windows], counts: list[int]) -> Array:
+    """Those of the instants, ascending, at which each demand has its count of open windows."""
+    starts = np.sort(instants_us)
     for each, count in zip(spells, counts, strict=True):
         opened = np.sort(each.firsts_us).searchsorted(starts, "right")
         closed = np.sort(each.lasts_us).searchsorted(starts, "left")

@@ -82,7 +82,12 @@ class Shape:
 
     def units_in(self, node: int, room: int) -> int:
         """How many units fit in this room; 0 if too few for the node to be of any use."""
-        fits = self.site.space.fits
+        space = self.site.space
+        if node in self.site.with_mixed_gpus:
+            # Over a span of time, a GPU is free only if it is of one type throughout.
+            steady = sum(space.amount(room, name) for name in self.site.gpu_types)
+            room = space.lesser(room, room & ~space.masks[GPU] | space.pack({GPU: steady}))
+        fits = space.fits
         if not fits(room, self.least_need) or (room ^ self.site.capacity[node]) & self.whole:
             return 0
         fewest = self.layout.fewest_per_node

@@ -69,6 +69,9 @@ class Site:
         self.space = Space(maxima)
         self.capacity = [self.space.pack(each) for each in amounts]
         self.gpu_types = [name for name in maxima if is_gpu(name) and name != GPU]
+        self.with_mixed_gpus = {
+            number for number, each in enumerate(self.machines) if len(set(each.gpu_devices)) > 1
+        }
         self.total_cpus = sum(machine.resources[CPUS] for machine in self.machines)
 
         self.kinds: dict[int, int] = {}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rota.events.model import Hardware
 from tests.core.harness import DAY, HOUR, MINUTE, Cluster
 
 
@@ -92,3 +93,14 @@ def test_a_plan_that_would_reach_past_the_calendar_is_cut_short():
         short = cluster.submit(time_limit_s=60)
     assert cluster.errors == []
     assert cluster.state_of(short) == "RUNNING"
+
+
+def test_a_gpu_of_any_type_is_planned_for_when_one_device_stays_free():
+    cluster = Cluster({"g1": Hardware(4, 4096, "a100:1,v100:1"), "n1": 1}, licenses={"matlab": 1})
+    cluster.submit(gres="gpu:a100", licenses="matlab", time_limit_s=HOUR)
+    cluster.submit(gres="gpu:v100", licenses="matlab", time_limit_s=HOUR)
+    # Some GPU is free all along, but first one and then the other.
+    any_type = cluster.submit(gres="gpu", cpus_per_task=3, time_limit_s=2 * HOUR)
+    cluster.submit(nodelist="g1", time_limit_s=DAY)
+    cluster.advance(HOUR)
+    assert cluster.start_of(any_type) == HOUR
