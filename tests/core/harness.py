@@ -228,7 +228,9 @@ class Cluster:
     @property
     def next_stop_us(self):
         exits = (end.at_us for agent in self.agents.values() for end in agent.running.values())
-        return min(self.core.next_timer_us, min(exits, default=NEVER))
+        timer_us = self.core.next_timer_us
+        awaits_a_pass = timer_us <= self.now_us and not self.schedules
+        return min(NEVER if awaits_a_pass else timer_us, min(exits, default=NEVER))
 
     def tick(self):
         """The periodic trigger, which also retires jobs and gives up on silent nodes."""
