@@ -104,3 +104,10 @@ def test_a_gpu_of_any_type_is_planned_for_when_one_device_stays_free():
     cluster.submit(nodelist="g1", time_limit_s=DAY)
     cluster.advance(HOUR)
     assert cluster.start_of(any_type) == HOUR
+
+
+def test_a_slot_may_fill_a_gap_exactly():
+    cluster = Cluster()
+    for cpus, limit_s in [(2, HOUR), (1, 2 * HOUR), (4, HOUR), (3, HOUR)]:
+        cluster.submit(cpus_per_task=cpus, time_limit_s=limit_s)
+    assert cluster.state_of(cluster.submit(time_limit_s=90 * MINUTE)) == "PENDING"

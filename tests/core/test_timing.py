@@ -153,8 +153,11 @@ class TestCompleteWait:
         cluster.finish(1)
         assert cluster.start_of(job) == 110
 
-    def test_starts_resume_after_the_wait_if_the_job_hangs(self, policy):
+    @pytest.mark.parametrize("restarts", [False, True])
+    def test_starts_resume_after_the_wait_if_the_job_hangs(self, policy, restarts):
         cluster = completing_at_100(policy, complete_wait_s=32)
+        if restarts:
+            cluster.restart()
         job = cluster.submit(partitions=["apart"])
         cluster.advance(60)
         assert 132 < cluster.start_of(job) < 132.001
