@@ -21,7 +21,6 @@ _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.S)
 _PLAIN_WORDS = {
     r"Expected `str` matching regex .*": "expected a name of letters, digits and _.@-",
     r"Object missing required field": "missing key",
-    r"Invalid enum value": "not one of the allowed values:",
     r" \| null": "",
     r"`object`": "a table",
     r"`array`": "a list",
@@ -84,21 +83,21 @@ def _explain(message: str) -> tuple[str, str]:
     problem, field = match[1], re.sub(r"\[(\d+)\]", r".\1", match[2] or "")
     field = field.replace("[...]", "").lstrip(".")
     if key := _UNKNOWN_KEY.fullmatch(problem):
-        refusal = unknown("key", key[1], _keys_at(field), "")
-        return str(refusal).replace("the cluster has", "the keys are"), f"{field}.{key[1]}".lstrip(
-            "."
-        )
+        keys = [each.name for each in _type_at(field).fields]
+        return str(unknown("key", key[1], keys, "")), f"{field}.{key[1]}".lstrip(".")
+    if problem.startswith("Invalid enum value"):
+        return f"expected one of {', '.join(sorted(_type_at(field).values))}", field
     for pattern, words in _PLAIN_WORDS.items():
         problem = re.sub(pattern, words, problem)
     return problem, field
 
 
-def _keys_at(field: str) -> list[str]:
+def _type_at(field: str) -> Any:
     kind: Any = msgspec.inspect.type_info(Config)
     for step in filter(None, field.split(".")):
         is_item = step.isdigit()
         kind = kind.item_type if is_item else next(f.type for f in kind.fields if f.name == step)
-    return [each.name for each in kind.fields]
+    return kind
 
 
 def _error(path: str, text: str, problem: str, field: str) -> RotaError:

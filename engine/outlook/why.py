@@ -10,8 +10,8 @@ from rota.engine.outlook.forecast import Outlook, barriers_to, waiting_reason
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.calendar import next_window
 from rota.engine.scheduler.candidates import Ask, Candidate
-from rota.engine.scheduler.cycle import Cycle, Slot
-from rota.engine.scheduler.placement import nodes_of
+from rota.engine.scheduler.cycle import Cycle, Slot, Start
+from rota.engine.scheduler.placement import nodes_of, place
 from rota.engine.scheduler.queue import Entry, options_of
 from rota.engine.scheduler.site import POOL_FIELD
 from rota.engine.scheduler.vectors import members
@@ -148,9 +148,17 @@ def _obstacles(cycle: Cycle, entry: Entry) -> Iterator[str]:
             total = cycle.site.config.licenses[name]
             yield f"{free} of {total} {name} licences are free{promised}"
 
-    own = candidate.reservation
+    usable = cycle.capacity.up & cycle.open_to(candidate, duration_us)
+    idle_pools = {pool: cycle.site.capacity[pool] for pool, _ in shape.pool_needs}
+    parts = place(shape, usable, lambda node: idle_pools.get(node) or room_on(node))
+    if not parts or cycle.gates.barred_nodes(Start(entry, parts, None), cycle):
+        yield from _node_obstacles(cycle, entry, duration_us)
+
+
+def _node_obstacles(cycle: Cycle, entry: Entry, duration_us: int) -> Iterator[str]:
+    candidate, own = entry.candidate, entry.candidate.reservation
     nodes = cycle.site.partition_nodes[candidate.partition.name]
-    yield from wording.unsuitable_nodes(shape, nodes)
+    yield from wording.unsuitable_nodes(candidate.shape, nodes)
     if away := candidate.nodes & ~cycle.capacity.up:
         yield wording.nodes_that(away, "is away", "are away") + _names(cycle, away)
     nodes = candidate.nodes & cycle.capacity.up
@@ -212,7 +220,7 @@ def _in_the_way(cycle: Cycle, slot: Slot) -> list[str]:
         pool for pool, _ in slot.entry.candidate.shape.pool_needs
     ]
     capacity, nodes = cycle.capacity, nodes_of(slot.parts)
-    running = {run.task_id: run for place in places for run, _ in capacity.runs_on[place].values()}
+    running = {run.task_id: run for each in places for run, _ in capacity.runs_on[each].values()}
     labels = [
         run.label
         for _, run in sorted(running.items())

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -14,25 +13,24 @@ from rota.projections.views import Changes, Query, Rows, Table, ViewError
 TIMEOUT_S = 10
 
 # Redis does not roll back. The position is taken away first and put back last, so that a write
-# that fails half-way leaves views that count as lost.
+# that fails half-way leaves views that count as lost. After the two sequence numbers come the
+# commands, each as its name, its key's number, a count and that many values.
 _WRITE = """
 local position = tonumber(redis.call('GET', KEYS[1]) or 0)
 if position < tonumber(ARGV[1]) or position >= tonumber(ARGV[2]) then return position end
 redis.call('DEL', KEYS[1])
 if position == 0 then redis.call('UNLINK', unpack(KEYS)) end
-for _, change in ipairs(cmsgpack.unpack(ARGV[3])) do
-  local key, stored, deleted = KEYS[change[1]], change[2], change[3]
-  for at = 1, #stored, 2000 do
-    redis.call('HSET', key, unpack(stored, at, math.min(at + 1999, #stored)))
-  end
-  for at = 1, #deleted, 2000 do
-    redis.call('HDEL', key, unpack(deleted, at, math.min(at + 1999, #deleted)))
-  end
+local at = 3
+while at <= #ARGV do
+  local last = at + 2 + tonumber(ARGV[at + 2])
+  redis.call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 3, last))
+  at = last + 1
 end
 redis.call('SET', KEYS[1], ARGV[2])
 return tonumber(ARGV[2])
 """
 
+_VALUES_PER_COMMAND = 4000  # Lua's stack holds 8000.
 _KEY_NUMBER = {table: number for number, table in enumerate(Table, start=2)}
 
 
@@ -71,18 +69,16 @@ class RedisViews:
         return int(position or 0), rows
 
     def write(self, after_seq: int, upto_seq: int, changes: Changes) -> int:
-        packed = [
-            (
-                _KEY_NUMBER[table],
-                [part for key, row in rows.items() if row is not None for part in (key, row)],
-                [key for key, row in rows.items() if row is None],
-            )
-            for table, rows in changes.items()
-        ]
+        arguments: list[str | bytes | int] = [after_seq, upto_seq]
+        for table, rows in changes.items():
+            stored = [part for key, row in rows.items() if row is not None for part in (key, row)]
+            deleted = [key for key, row in rows.items() if row is None]
+            for command, values in (("HSET", stored), ("HDEL", deleted)):
+                for at in range(0, len(values), _VALUES_PER_COMMAND):
+                    some = values[at : at + _VALUES_PER_COMMAND]
+                    arguments += (command, _KEY_NUMBER[table], len(some), *some)
         with _reporting_errors():
-            return int(
-                self._write(self._keys, (after_seq, upto_seq, msgspec.msgpack.encode(packed)))
-            )
+            return int(self._write(self._keys, arguments))
 
     def clear(self) -> None:
         with _reporting_errors():

@@ -19,6 +19,7 @@ from rota.home import Home
 from rota.supervisor import ROLES, STOP_WAIT_S, stop_role
 
 START_WAIT_S = 120
+TROUBLE_WAIT_S = 20
 NODE_WAIT_S = 5
 CANCEL_EXTRA_WAIT_S = 15
 MAX_LOG_FILE_BYTES = 10 * 2**20
@@ -101,10 +102,14 @@ def _await_ready(
 ) -> Any:
     client = Client(home, retry_for_s=0)
     deadline, led_since, first_seq = time.monotonic() + START_WAIT_S, 0.0, 0
+    trouble = ""
     while supervisor.poll() is None and time.monotonic() < deadline:
         for line in messages.readlines():
             if line.startswith(_ERROR_PREFIX):
                 raise RotaError(line.removeprefix(_ERROR_PREFIX).rstrip())
+            if complaint := line.partition(" WARNING ")[2].rstrip():
+                trouble = f": {complaint}"
+                deadline = min(deadline, time.monotonic() + TROUBLE_WAIT_S)
         with suppress(Unavailable):
             status = client.get("/v1/status")
             if status["leader"] and status["views_seq"] >= (
@@ -115,7 +120,7 @@ def _await_ready(
                 if nodes.get(node, "away") != "away" or time.monotonic() - led_since > NODE_WAIT_S:
                     return client.get("/v1/status")
         time.sleep(0.02)
-    raise RotaError(f"the cluster did not come up; see {home.log_file}")
+    raise RotaError(f"the cluster did not come up{trouble}; see {home.log_file}")
 
 
 def _already_up(home: Home, options: argparse.Namespace) -> int:
