@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo demo-kafka test lint schemas bench
+
+demo: .venv/has-test
+	$(BIN)/python -m examples.demo
+
+demo-kafka: .venv/has-test
+	$(BIN)/python -m examples.demo --kafka
+
+test: .venv/has-test
+	$(BIN)/pytest
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schemas: .venv/has-test
+	$(BIN)/python -m rota.events.avro
+
+# Needs Slurm too: see docs/benchmarks.md.
+bench: .venv/has-test .venv/has-bench
+	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks.scheduler
+	$(BIN)/python -m benchmarks.commands
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rota needs Python 3.11+")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@

@@ -1,0 +1,131 @@
+"""The `backfill` policy on a full cluster with a long, mixed queue, through the real core."""
+
+import argparse
+import gc
+import random
+import statistics
+import time
+
+from rota.engine import discovery
+from rota.engine.agent.protocol import Exited, Join, Started
+from rota.engine.controller.term import PASS_SLICE_S
+from rota.engine.core import Core
+from rota.engine.outlook.forecast import Outlook
+from rota.events import requests as rq
+from rota.events.config import Config, NodeConfig
+from rota.events.model import SECOND_US, Demand, Hardware, JobSpec, Payload
+from rota.projections.state import State
+
+PAYLOAD = Payload(b"#!/bin/sh\n")
+HOURS = (0.25, 0.5, 1, 2, 4, 8, 12, 24, 48)
+USERS = 100
+ENDS = 100
+
+
+def mixed_spec(chance, distinct):
+    """Small jobs, GPU jobs, jobs on whole nodes, and MPI jobs that may spread as they like."""
+    kind = chance.choices(("small", "gpu", "nodes", "tasks"), (70, 15, 10, 5))[0]
+    memory = chance.choice((1, 2, 4, 8)) * 1024 - (chance.randrange(1000) if distinct else 0)
+    sizes = {
+        "small": {
+            "cpus_per_task": chance.choice((1, 2, 4, 8, 16)),
+            "constraint": chance.choice(("", "", "ib")),
+        },
+        "gpu": {"cpus_per_task": chance.choice((4, 8)), "gpus_per_node": chance.choice("124")},
+        "nodes": {"min_nodes": chance.choice((2, 4, 8, 16, 32)), "tasks_per_node": 32},
+        "tasks": {"tasks": chance.choice((48, 64, 128, 200))},
+    }
+    limit_s = int(chance.choice(HOURS) * 3600) - (chance.randrange(600) if distinct else 0)
+    return JobSpec(
+        kind, "/", Demand(memory_per_cpu_mib=memory, **sizes[kind]), time_limit_s=limit_s
+    )
+
+
+class Bench:
+    def __init__(self, nodes, jobs, distinct, seed):
+        self.chance, self.distinct = random.Random(seed), distinct
+        core = self.core = Core(State(), discovery.load, 10**15)
+        core.lead("bench", "", "")
+        core.handle(
+            "root",
+            rq.Reconfigure(Config(nodes=(NodeConfig(f"n[1-{nodes // 2}]", features=("ib",)),))),
+        )
+        for number in range(1, nodes + 1):
+            hardware = Hardware(32, 256 * 1024, "4" if number % 5 == 0 else "")
+            core.agents.join(Join(f"n{number}", hardware, "", "", [], []), core.now_us)
+        # Four jobs fill each node, and their limits end at all sorts of times.
+        for _ in range(4 * nodes):
+            demand = Demand(cpus_per_task=8, memory_per_cpu_mib=4096)
+            self.submit(
+                JobSpec("filler", "/", demand, time_limit_s=self.chance.randrange(600, 86_400))
+            )
+        core.schedule()
+        self.deliver()
+        for _ in range(jobs):
+            self.submit(mixed_spec(self.chance, distinct))
+        core.schedule()
+        gc.freeze()  # As the controller does.
+
+    def submit(self, spec):
+        reply = self.core.handle(f"user{self.chance.randrange(USERS)}", rq.Submit(spec, PAYLOAD))
+        assert not reply.error, reply.error
+
+    def deliver(self):
+        for node, orders in self.core.take_batch().orders.items():
+            started = [Started(each.key, self.core.now_us, "", "") for each in orders.launch]
+            self.core.agents.report(node, started)
+
+    def turn(self):
+        """As long as the controller would be deaf to submissions."""
+        began = time.perf_counter()
+        self.core.schedule(lambda: time.perf_counter() > began + PASS_SLICE_S)
+        elapsed_s = time.perf_counter() - began
+        self.deliver()
+        return elapsed_s
+
+    def end_one(self):
+        """The pass that it triggers, and each later slice until the search is over."""
+        core = self.core
+        core.advance_clock(core.now_us + SECOND_US)
+        run = self.chance.choice(list(core.state.runs.values()))
+        core.agents.report(
+            run.shares[0].node, [Exited((run.job_id, run.task, run.attempt), core.now_us)]
+        )
+        slices_s = [self.turn()]
+        while core.has_more_to_schedule:
+            slices_s.append(self.turn())
+        return slices_s
+
+    def plan_all(self):
+        outlook = Outlook(self.core.state, discovery.load, self.core.now_us)
+        began = time.perf_counter()
+        planned = len(outlook.expected_starts())
+        return planned, time.perf_counter() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--small", action="store_true", help="leave out the tenfold cluster")
+    options = parser.parse_args()
+    print("| Nodes | Pending | Classes | Pass, p50 | p99 ", end="")
+    print("| Whole search, p50 | p90 | Longest slice | Plan of all |")
+    print("|---" * 9 + "|")
+    cases = [(1000, 10_000, False), (1000, 10_000, True), (10_000, 100_000, False)]
+    for nodes, jobs, distinct in cases[: 2 if options.small else 3]:
+        bench = Bench(nodes, jobs, distinct, options.seed)
+        classes = len(bench.core.scheduler.indexes.queue.heads())
+        planned, plan_s = bench.plan_all()
+        ends = [bench.end_one() for _ in range(ENDS)]
+        passes = statistics.quantiles([each[0] for each in ends], n=100, method="inclusive")
+        searches = statistics.quantiles(map(sum, ends), n=100, method="inclusive")
+        figures_s = (passes[49], passes[98], searches[49], searches[89], max(map(max, ends)))
+        figures = " | ".join(f"{each * 1000:.1f} ms" for each in figures_s)
+        print(
+            f"| {nodes} | {jobs} | {classes} | {figures} | {planned} in {plan_s:.1f} s |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
