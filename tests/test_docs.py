@@ -1,0 +1,25 @@
+"""The manual's examples hold."""
+
+import re
+from pathlib import Path
+
+from rota.cli.config import checked
+from rota.cli.main import COMMANDS
+from rota.events.config import Config
+from rota.events.types import EVENT_TYPES
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def test_the_configuration_page_is_valid_and_gives_the_true_defaults(tmp_path):
+    (example,) = re.findall(r"```toml\n(.*?)```", (DOCS / "configuration.md").read_text(), re.S)
+    (tmp_path / "example.toml").write_text(example)
+    config, defaults = checked(str(tmp_path / "example.toml")).config, Config()
+    for section in ("scheduler", "priority", "jobs"):
+        assert getattr(config, section) == getattr(defaults, section)
+
+
+def test_every_command_and_event_is_in_the_manual():
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    names = [f"rota {name}" for name in COMMANDS] + [each.__name__ for each in EVENT_TYPES]
+    assert [name for name in names if name not in manual] == []
