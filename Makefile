@@ -23,6 +23,7 @@ schemas: .venv/has-test
 
 # Needs Slurm too: see docs/benchmarks.md.
 bench: .venv/has-test .venv/has-bench
+	$(BIN)/python -m compileall -q rota/ rota/engine/ rota/events/ rota/projections/
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.scheduler
 	$(BIN)/python -m benchmarks.commands

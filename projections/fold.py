@@ -274,6 +274,9 @@ def _record_usage(state: State, job: Job, run: Run, seconds: int) -> None:
     if usage is None:
         usage = state.usage[key] = Usage(job.spec.account, job.user)
     usage.recent = (*usage.recent[1 - RECENT_RUNS :], (seconds, run.time_limit_s or 0))
+    if run.task == 0:
+        wait_s = (run.allocated_us - job.eligible_us) // SECOND_US
+        usage.longest_wait_s = max(usage.longest_wait_s, wait_s)
     if not seconds:
         return
     today = state.time_us // DAY_US

@@ -17,7 +17,8 @@ SNAPSHOT_EVERY_EVENTS = 50_000
 IDLE_CHECK_S = 0.25
 RETRY_S = 0.5
 # Under load a pause makes the next batch larger, and so cheaper for each event.
-LINGER_S = 0.02
+LINGER_PER_EVENT_S = 0.0005
+MAX_LINGER_S = 0.02
 
 logger = logging.getLogger(__name__)
 
@@ -76,8 +77,8 @@ class Projector:
                 raise _ViewsLost
             self.caught_up.set()
             while keep_following and not self._stopping:
-                self._apply(writer, reader.poll(IDLE_CHECK_S))
-                self.hurry.wait(LINGER_S)
+                self._apply(writer, records := reader.poll(IDLE_CHECK_S))
+                self.hurry.wait(min(len(records) * LINGER_PER_EVENT_S, MAX_LINGER_S))
                 self.hurry.clear()
             for records in reader.drain():
                 self._apply(writer, records)

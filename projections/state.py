@@ -160,6 +160,8 @@ class Usage(Record):
     """CPU seconds and GPU seconds, by the day on which a run ended."""
     recent: tuple[tuple[int, int], ...] = ()
     """Run time and time limit (0 for none) of the latest runs, in seconds, oldest first."""
+    longest_wait_s: int = 0
+    """From eligible to allocated. An array's later tasks wait for one another, and do not count."""
 
 
 class Cluster(Record):

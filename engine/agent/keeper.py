@@ -34,8 +34,10 @@ class _Job:
     key: Key
     pid: int
     timers: list[asyncio.TimerHandle] = field(default_factory=list)
-    timed_out: bool = False
     stopping: bool = False
+    timed_out: bool = False
+    cut_short: bool = False
+    """Its script was still running when it was told to stop."""
     in_grace: bool = False
     """Between TERM and KILL, what is left of the job may finish in its own time."""
     status: int | None = None
@@ -128,7 +130,7 @@ class Keeper:
             processes.send([job.pid], number)
 
     def _time_out(self, job: _Job) -> None:
-        job.timed_out = job.status is None and not job.stopping
+        job.timed_out = not job.stopping
         self._stop([job])
 
     def _stop(self, jobs: list[_Job]) -> None:
@@ -136,6 +138,7 @@ class Keeper:
         sessions = processes.members({job.pid for job in jobs})
         for job in jobs:
             job.stopping = job.in_grace = True
+            job.cut_short = job.status is None
             job.timers.append(self._loop.call_later(self._kill_wait_s, self._kill, job))
             processes.send(sessions.get(job.pid, ()), signal.SIGCONT, signal.SIGTERM)
 
@@ -174,7 +177,8 @@ class Keeper:
         for timer in job.timers:
             timer.cancel()
         status = job.status or 0
-        return Exited(job.key, _now_us(), max(status, 0), max(-status, 0), job.timed_out)
+        cause = (job.cut_short and job.timed_out, job.cut_short and not job.timed_out)
+        return Exited(job.key, _now_us(), max(status, 0), max(-status, 0), *cause)
 
     def _publish(self, facts: list[Started | Exited]) -> None:
         if facts:

@@ -23,6 +23,8 @@ class Exited(Fact):
     exit_code: int = 0
     signal: int = 0
     timed_out: bool = False
+    stopped: bool = False
+    """An order to stop reached the script while it ran."""
     lost: bool = False
     error: str = ""
 

@@ -1,5 +1,6 @@
 """Makes a batch durable, and fills in the payloads that its launches need."""
 
+import time
 from collections import OrderedDict
 
 from rota.engine.core import Batch
@@ -7,6 +8,7 @@ from rota.events.codec import encode
 from rota.events.log import Log, Writer
 
 CACHE_BYTES = 16 * 2**20
+IDLE_APPEND_S = 600
 
 
 class Committer:
@@ -16,11 +18,17 @@ class Committer:
         self._log, self._writer = log, writer
         self._cache: OrderedDict[int, bytes] = OrderedDict()
         self._cached_bytes = 0
+        self._appended_at = time.monotonic()
 
-    def commit(self, batch: Batch) -> None:
-        if batch.events:
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() - self._appended_at > IDLE_APPEND_S
+
+    def commit(self, batch: Batch, last_seq: int) -> None:
+        if batch.events or self.is_overdue:
             records = [encode(event) for event in batch.events]
-            self._writer.append(batch.events[0].seq, records, batch.payloads)
+            self._writer.append(last_seq - len(records) + 1, records, batch.payloads)
+            self._appended_at = time.monotonic()
         briefs = [item for orders in batch.orders.values() for item in orders.briefs.items()]
         self._remember(batch.payloads)
         if missing := {job_id for job_id, _ in briefs if job_id not in self._cache}:

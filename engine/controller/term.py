@@ -95,8 +95,9 @@ class Term:
         core.schedule(lambda: time.monotonic() > until)
 
         batch, held, self._held = core.take_batch(), self._held, []
-        if batch.events or batch.orders:
-            await asyncio.wrap_future(self._commit_thread.submit(self._committer.commit, batch))
+        if batch.events or batch.orders or self._committer.is_overdue:
+            commit = self._commit_thread.submit(self._committer.commit, batch, core.state.seq)
+            await asyncio.wrap_future(commit)
             self.has_committed = True
         else:
             await asyncio.sleep(0)

@@ -31,9 +31,7 @@ def exited(state: State, run: Run, report: Exited, now_us: int) -> ev.Event:
     at_us = max(min(report.at_us, now_us), run.started_us or run.allocated_us)
     if report.lost:
         return lost(state, run, at_us, report.error)
-    # By a clock that is behind, a script that was killed seems to have ended before the order.
-    was_stopped = at_us >= run.stopped_us or (report.signal and not report.timed_out)
-    if run.stop_as and (run.stop_as is JobState.REQUEUED or was_stopped):
+    if run.stop_as and (run.stop_as is JobState.REQUEUED or report.stopped):
         outcome = run.stop_as
     elif report.timed_out:
         outcome = JobState.TIMEOUT

@@ -17,6 +17,8 @@ from rota.projections import ranges
 from rota.projections.fold import fold
 from rota.projections.state import Job, State
 
+_IN_LINE = ("Resources", "Priority")
+
 
 class Outlook:
     def __init__(self, state: State, load: Loader, now_us: int) -> None:
@@ -59,25 +61,36 @@ class Outlook:
         claimed = 0
         for entry in self.line(cycle):
             job, candidate = entry.job, entry.candidate
-            if candidate.preferred or reasons.get(job.id) in ("Resources", "Priority"):
+            if candidate.preferred or not cycle.waiting_tasks(entry):
                 continue
             if barriers := barriers_to(cycle, entry):
-                reasons.setdefault(job.id, barriers[0].reason)
+                reason = behind_it = barriers[0].reason
             elif not cycle.lacks_only_room(entry):
-                reasons.setdefault(
-                    job.id, "Reservation" if candidate.reservation else "ReqNodeNotAvail"
-                )
+                reason = behind_it = "Reservation" if candidate.reservation else "ReqNodeNotAvail"
             else:
-                reasons[job.id] = "Priority" if candidate.nodes & claimed else "Resources"
+                reason, behind_it = _IN_LINE[bool(candidate.nodes & claimed)], "Priority"
                 claimed |= candidate.nodes
+            found = {job.id: reason}
+            if not self.scheduler.plugins.stack:  # Only plugins can tell a class's jobs apart.
+                cycle.rule_out(entry)
+                found = dict.fromkeys(entry.group.job_ids, behind_it) | found
+            for job_id, reason in found.items():
+                if reasons.setdefault(job_id, reason) not in _IN_LINE and reason in _IN_LINE:
+                    reasons[job_id] = reason
         return reasons
 
-    def plan(self, cycle: Cycle) -> Iterator[Entry]:
-        """Gives every entry its slots, and yields each just before."""
+    def plan(self, cycle: Cycle) -> Iterator[tuple[Entry, int]]:
+        """Gives every entry its slots. Just before, yields it and when its turn comes."""
+        keeps_order = not getattr(self.scheduler.plugins.policy, "backfills", True)
+        last_starts_us: dict[int, int] = {}
         for entry in self.line(cycle):
-            yield entry
-            while cycle.reserve(entry):
-                pass
+            nodes = entry.candidate.nodes
+            turn_us = max((at for each, at in last_starts_us.items() if each & nodes), default=0)
+            yield entry, turn_us
+            while slot := cycle.next_slot(entry, turn_us):
+                cycle.book(slot)
+                if keeps_order and cycle.lacks_only_room(entry):
+                    turn_us = last_starts_us[nodes] = slot.start_us
 
     def expected_starts(self) -> dict[int, int]:
         cycle = self.scheduler.begin(self.now_us)
@@ -104,11 +117,14 @@ def barriers_to(cycle: Cycle, entry: Entry) -> list[Obstacle]:
 
 
 def waiting_reason(job: Job, task: int, now_us: int) -> str | None:
-    """For a pending task that is not in the queue."""
+    """For a pending task that is held back by something of its job's own."""
     if ranges.contains(job.held, task):
         return "JobHeldUser"
     if ranges.contains(job.doomed, task):
         return "DependencyNeverSatisfied"
     if ranges.contains(job.blocked, task):
         return "Dependency"
-    return "BeginTime" if job.eligible_us > now_us else None
+    if job.eligible_us > now_us:
+        return "BeginTime"
+    is_throttled = job.spec.throttle and ranges.size(job.running) >= job.spec.throttle
+    return "JobArrayTaskLimit" if is_throttled else None

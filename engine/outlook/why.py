@@ -100,7 +100,7 @@ def _in_the_queue(
     ahead: set[int] = set()
     slots: list[Slot] = []
     remaining = len(candidates)
-    for entry in outlook.plan(cycle):
+    for entry, turn_us in outlook.plan(cycle):
         if entry.job is not job:
             ahead.update([entry.job.id] if entry.candidate.nodes & wanted else ())
         elif not entry.candidate.preferred:
@@ -108,7 +108,8 @@ def _in_the_queue(
             prefix = f"{_label(entry.candidate)}: " if len(candidates) > 1 else ""
             found.obstacles += [prefix + text for text in _obstacles(cycle, entry)]
             if is_foreseeable and not barriers_to(cycle, entry):
-                slots += filter(None, [cycle.earliest(entry, job.eligible_us)])
+                from_us = max(job.eligible_us, turn_us)
+                slots += filter(None, [cycle.earliest(entry, from_us)])
             if not (remaining := remaining - 1):
                 break
     if found.position is None:
@@ -136,7 +137,7 @@ def _label(candidate: Candidate) -> str:
 def _obstacles(cycle: Cycle, entry: Entry) -> Iterator[str]:
     candidate, shape = entry.candidate, entry.candidate.shape
     yield from (barrier.text for barrier in barriers_to(cycle, entry))
-    if completing := cycle.gates.pausing(candidate, cycle.now_us, bool(cycle.slots)):
+    if completing := cycle.paused_by(candidate):
         labels = wording.listing(run.label for run in completing)
         yield f"starts are paused while job {labels} completes"
     duration_us = candidate.shortest_us(cycle.now_us)

@@ -36,6 +36,8 @@ class Policy(Configurable, ABC):
 
     multifactor = True
     """Whether age, fair share and size count towards priority."""
+    backfills = True
+    """Whether a job may start before one ahead of it. Only forecasts use this."""
 
     @abstractmethod
     def run_pass(self, cycle: Cycle) -> Iterator[Start | None]:

@@ -10,6 +10,7 @@ class Fifo(Policy):
     """A job that lacks room closes the nodes that it could use to every job behind it."""
 
     multifactor = False
+    backfills = False
 
     def run_pass(self, cycle: Cycle) -> Iterator[Start | None]:
         closed = 0

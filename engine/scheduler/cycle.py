@@ -139,15 +139,23 @@ class Cycle:
             and not self.gates.barring_job(entry, self)
         )
 
+    def paused_by(self, candidate: Candidate) -> list[Run]:
+        is_backfill = bool(self._promised_nodes & candidate.nodes)
+        return self.gates.pausing(candidate, self.now_us, is_backfill)
+
+    def rule_out(self, entry: Entry) -> None:
+        """Leave the rest of its class out of every walk."""
+        self._refused.add(entry.job_class)
+        self._planned_out.add(entry.job_class)
+
     def fit(self, entry: Entry, avoid: int = 0) -> Start | None:
         """A start that is possible now, off the nodes to avoid, and delays no other task's slot."""
         if not self.waiting_tasks(entry):
             return None
         candidate = entry.candidate
-        is_backfill = bool(self._promised_nodes & candidate.nodes)
         if (
             self.gates.barring_class(candidate)
-            or self.gates.pausing(candidate, self.now_us, is_backfill)
+            or self.paused_by(candidate)
             or self.now_us > candidate.latest_start_us
         ):
             self._refused.add(entry.job_class)

@@ -40,6 +40,8 @@ class Writer(Protocol):
         """Store all of it durably, or none of it. After one failure, every later call fails.
 
         New payloads come in ascending order of job id, over the life of the log. None deletes one.
+        A writer with nothing to store should still call it every few hours, with nothing: only then
+        can an idle store finish deleting payloads.
         """
 
     def is_leading(self) -> bool:

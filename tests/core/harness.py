@@ -71,7 +71,7 @@ class PretendAgent:
             self._start(launch, now_us, *fates.get(launch.key[0], (None, 0)))
         for key in orders.stop:
             if key in self.running and self.obeys_stop:
-                self.exit(Exited(key, now_us, signal=15))
+                self.exit(Exited(key, now_us, signal=15, stopped=True))
         for key in orders.forget:
             self.facts.pop(key, None)
 
@@ -215,7 +215,9 @@ class Cluster:
         assert runs, f"job {job} is not running"
         for run in runs:
             key = (run.job_id, run.task, run.attempt)
-            self.agents[run.shares[0].node].exit(Exited(key, self.now_us, exit_code))
+            self.agents[run.shares[0].node].exit(
+                Exited(key, self.now_us, exit_code, stopped=run.stop_as is not None)
+            )
         self.settle()
 
     def advance(self, seconds):

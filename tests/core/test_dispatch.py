@@ -69,7 +69,7 @@ def test_a_job_killed_by_a_cancel_is_cancelled_whatever_the_nodes_clock_says(clu
     job = cluster.submit()
     cluster.advance(60)
     cluster.cancel(job)
-    cluster.agents["n1"].exit(Exited((job, 0, 1), cluster.now_us - 2 * SECOND_US, signal=15))
+    cluster.agents["n1"].exit(Exited((job, 0, 1), cluster.now_us - 2 * SECOND_US, stopped=True))
     cluster.settle()
     assert cluster.state_of(job) == "CANCELLED"
 

@@ -1,0 +1,95 @@
+"""Reasons, explanations and expected starts, against what the scheduler then does."""
+
+import random
+
+import pytest
+
+from rota.engine.outlook.forecast import Outlook, waiting_reason
+from rota.engine.outlook.why import explain
+from rota.events.config import PartitionConfig, QosConfig, SchedulerConfig
+from rota.projections.snapshots import decode_snapshot, encode_snapshot
+from tests.core.harness import HOUR, Cluster, at
+
+
+def outlook(cluster):
+    return Outlook(decode_snapshot(encode_snapshot(cluster.state)), cluster.load, cluster.now_us)
+
+
+def why(cluster, job_id):
+    view = outlook(cluster)
+    job = view.state.jobs[job_id]
+    return explain(view, job, job.pending)
+
+
+def test_the_tasks_of_an_array_share_the_reason_of_the_first_that_was_turned_down():
+    cluster = Cluster({"n1": 3})
+    array, behind = cluster.submit(array="0-9"), cluster.submit()
+    assert cluster.state.jobs[array].label(cluster.state.jobs[array].pending) == "1_[3-9]"
+    assert outlook(cluster).reasons() == {array: "Resources", behind: "Priority"}
+
+
+def test_each_kind_of_wait_has_its_reason():
+    cluster = Cluster(
+        {"n1": 4},
+        partitions=(PartitionConfig("main"), PartitionConfig("shut", state="down")),
+        qos=(QosConfig("normal"), QosConfig("one", max_running_per_user=1)),
+    )
+    cluster.submit(qos=("one",))
+    capped = [cluster.submit(qos=("one",)) for _ in range(2)]
+    shut = cluster.submit(partitions=("shut",))
+    either = cluster.submit(partitions=("shut", "main"), cpus_per_task=4)
+    assert outlook(cluster).reasons() == {
+        **dict.fromkeys(capped, "QOSMaxJobsPerUserLimit"),
+        shut: "PartitionDown",
+        either: "Resources",
+    }
+    assert why(cluster, either).obstacles[:3] == [
+        "partition main: 1 node is full (n1): short of CPUs",
+        "partition shut: partition shut is down",
+        "partition shut: 1 node is full (n1): short of CPUs",
+    ]
+
+
+def test_a_throttled_array_says_so():
+    cluster = Cluster({"n1": 4})
+    job = cluster.submit(array="0-3", throttle=1)
+    assert waiting_reason(cluster.state.jobs[job], 1, cluster.now_us) == "JobArrayTaskLimit"
+    assert why(cluster, job).obstacles == ["the array's throttle is 1, and it has 1 task running"]
+
+
+def test_every_obstacle_is_given_at_once():
+    cluster = Cluster({"n1": 1, "n2": 1, "n3": 1})
+    cluster.disconnect("n3")
+    cluster.reserve("theirs", "n2", users=("bob",))
+    running = cluster.submit()
+    job = cluster.submit(hold=True, dependency=f"afterok:{running}", begin_us=at(60))
+    found = why(cluster, job)
+    beginnings = ["it is held", "it waits for afterok:1 (running)", "it may not begin before"]
+    beginnings += ["1 node is away (n3)", "1 node is reserved by theirs", "1 node is full (n1)"]
+    assert [
+        text[: len(each)] for text, each in zip(found.obstacles, beginnings, strict=True)
+    ] == beginnings
+    assert (found.reason, found.expected_start_us) == ("JobHeldUser", None)
+
+
+def test_no_time_is_promised_behind_a_job_without_a_limit():
+    cluster = Cluster({"n1": 1})
+    cluster.submit()
+    found = why(cluster, cluster.submit())
+    assert (found.expected_start_us, found.in_the_way) == (None, ["1"])
+    assert "no time limit" in found.obstacles[-1]
+
+
+@pytest.mark.parametrize("policy", ["fifo", "backfill"])
+@pytest.mark.parametrize("seed", range(10))
+def test_expected_starts_come_true_when_jobs_run_to_their_limits(policy, seed):
+    chance = random.Random(seed)
+    cluster = Cluster(dict.fromkeys(("n1", "n2", "n3"), 4), scheduler=SchedulerConfig(policy))
+    for _ in range(20):
+        demand = {"min_nodes": chance.choice((1, 1, 2, 3)), "cpus_per_task": chance.randint(1, 4)}
+        cluster.submit(time_limit_s=60 * chance.randint(1, 30), **demand)
+    expected = outlook(cluster).expected_starts()
+    assert expected.keys() == {job.id for job in cluster.state.jobs.values() if job.pending}
+    assert {job: why(cluster, job).expected_start_us for job in expected} == expected
+    cluster.advance(20 * HOUR)
+    assert {job: cluster.run_of(job).allocated_us for job in expected} == expected
