@@ -10,7 +10,6 @@ from rota.engine import discovery
 from rota.engine.agent.protocol import Exited, Join, Started
 from rota.engine.controller.term import PASS_SLICE_S
 from rota.engine.core import Core
-from rota.engine.outlook.forecast import Outlook
 from rota.events import requests as rq
 from rota.events.config import Config, NodeConfig
 from rota.events.model import SECOND_US, Demand, Hardware, JobSpec, Payload
@@ -60,6 +59,11 @@ class Bench:
                 JobSpec("filler", "/", demand, time_limit_s=self.chance.randrange(600, 86_400))
             )
         core.schedule()
+        # One more node has a CPU to spare, but no memory: a gap that none of the queue can use.
+        core.agents.join(Join("gap", Hardware(33, 256 * 1024), "", "", [], []), core.now_us)
+        all_memory = Demand(cpus_per_task=32, memory_per_node_mib=0)
+        self.submit(JobSpec("filler", "/", all_memory, time_limit_s=3600))
+        core.schedule()
         self.deliver()
         for _ in range(jobs):
             self.submit(mixed_spec(self.chance, distinct))
@@ -91,16 +95,20 @@ class Bench:
         core.agents.report(
             run.shares[0].node, [Exited((run.job_id, run.task, run.attempt), core.now_us)]
         )
+        return self.search()
+
+    def search(self):
         slices_s = [self.turn()]
-        while core.has_more_to_schedule:
+        while self.core.has_more_to_schedule:
             slices_s.append(self.turn())
         return slices_s
 
     def plan_all(self):
-        outlook = Outlook(self.core.state, discovery.load, self.core.now_us)
-        began = time.perf_counter()
-        planned = len(outlook.expected_starts())
-        return planned, time.perf_counter() - began
+        """The last job in line fits a gap, so every job ahead of it must get its slot first."""
+        self.submit(JobSpec("last", "/", time_limit_s=1, nice=10**6))
+        slices_s = self.search()
+        assert self.core.state.jobs[self.core.state.next_job_id - 1].running
+        return slices_s
 
 
 def main():
@@ -109,22 +117,21 @@ def main():
     parser.add_argument("--small", action="store_true", help="leave out the tenfold cluster")
     options = parser.parse_args()
     print("| Nodes | Pending | Classes | Pass, p50 | p99 ", end="")
-    print("| Whole search, p50 | p90 | Longest slice | Plan of all |")
-    print("|---" * 9 + "|")
+    print("| Its whole search, p50 | p90 | Plan of all | Its slices, p99 | Longest |")
+    print("|---" * 10 + "|")
     cases = [(1000, 10_000, False), (1000, 10_000, True), (10_000, 100_000, False)]
     for nodes, jobs, distinct in cases[: 2 if options.small else 3]:
         bench = Bench(nodes, jobs, distinct, options.seed)
         classes = len(bench.core.scheduler.indexes.queue.heads())
-        planned, plan_s = bench.plan_all()
+        plan_s = bench.plan_all()
         ends = [bench.end_one() for _ in range(ENDS)]
         passes = statistics.quantiles([each[0] for each in ends], n=100, method="inclusive")
         searches = statistics.quantiles(map(sum, ends), n=100, method="inclusive")
-        figures_s = (passes[49], passes[98], searches[49], searches[89], max(map(max, ends)))
+        figures_s = (passes[49], passes[98], searches[49], searches[89])
         figures = " | ".join(f"{each * 1000:.1f} ms" for each in figures_s)
-        print(
-            f"| {nodes} | {jobs} | {classes} | {figures} | {planned} in {plan_s:.1f} s |",
-            flush=True,
-        )
+        p99_s = statistics.quantiles(plan_s, n=100, method="inclusive")[98]
+        plan = f"{sum(plan_s):.1f} s | {p99_s * 1000:.1f} ms | {max(plan_s) * 1000:.1f} ms"
+        print(f"| {nodes} | {jobs} | {classes} | {figures} | {plan} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,13 @@ A row is a record of the state, as JSON. A history row is the event's own Avro b
 
 from base64 import b64decode, b64encode
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import msgspec
 
+from rota.errors import RotaError
 from rota.events import types as ev
 from rota.events.codec import decode
 from rota.projections.fold import fold
@@ -76,7 +79,16 @@ class RowWriter:
 
 
 def parse_rows(rows: dict[str, bytes], kind: type[T]) -> list[T]:
-    return msgspec.json.decode(b"[%b]" % b",".join(rows.values()), type=list[kind])  # type: ignore[valid-type]
+    with _reporting_damage():
+        return msgspec.json.decode(b"[%b]" % b",".join(rows.values()), type=list[kind])  # type: ignore[valid-type]
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise RotaError(f"the views are damaged ({error}); run `rota rebuild`") from error
 
 
 def history_keys(job: Job) -> list[str]:
@@ -84,7 +96,8 @@ def history_keys(job: Job) -> list[str]:
 
 
 def parse_history(rows: dict[str, bytes]) -> list[ev.Event]:
-    return sorted((decode(b64decode(row)) for row in rows.values()), key=lambda event: event.seq)
+    with _reporting_damage():
+        return sorted(map(decode, map(b64decode, rows.values())), key=lambda event: event.seq)
 
 
 def live_state(position: int, rows: Rows) -> State:

@@ -56,11 +56,19 @@ class Client:
         return reply
 
     def wait(self, jobs: list[str]) -> "list[Json]":
-        """Until they have all ended."""
+        """Until they have all ended, through any outage short of `rota down`."""
         ended: list[Json] = []
         while len(ended) < len(jobs):
-            ended += self._call("POST", "/v1/wait", jobs[len(ended) :])
+            try:
+                ended += self._call("POST", "/v1/wait", jobs[len(ended) :])
+            except Unavailable:
+                if not self._is_running():
+                    raise
+                time.sleep(1)
         return ended
+
+    def _is_running(self) -> bool:
+        return bool(self.home.pid_of("supervisor") or self.home.pid_of("gateway"))
 
     def _call(self, method: str, path: str, body: object) -> "Any":
         content = b"" if body is None else json.dumps(body).encode()
@@ -77,7 +85,7 @@ class Client:
                 may_have_arrived |= not isinstance(
                     error, FileNotFoundError | ConnectionRefusedError
                 )
-                if not (self.home.pid_of("supervisor") or self.home.pid_of("gateway")):
+                if not self._is_running():
                     problem = f"no cluster is running in {self.home.path}; start one with `rota up`"
                     raise (Unavailable if may_have_arrived else NotRunning)(problem) from error
                 if time.monotonic() > deadline:

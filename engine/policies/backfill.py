@@ -11,21 +11,19 @@ class Backfill(Policy):
     """Every waiting job gets a slot, in order of priority.
 
     Slots matter only to a job that is about to pass them. So the plan is drawn just as far as the
-    next job for which there is room, and a pass over a full cluster draws none.
+    next job for which there is room that others want. A pass over a full cluster draws none.
     """
 
     def run_pass(self, cycle: Cycle) -> Iterator[Start | None]:
         planner = self.plan(cycle)
         upcoming = next(planner, None)
         for entry in cycle.startable():
-            start = cycle.fit(entry)
-            while start and upcoming and upcoming.rank < entry.rank:
-                upcoming = next(planner, None)
-                yield None
-                start = cycle.fit(entry)
-            while start:
-                yield start
-                start = cycle.fit(entry)
+            while start := cycle.fit(entry):
+                if upcoming and upcoming.rank < entry.rank and cycle.is_contested(start):
+                    upcoming = next(planner, None)
+                    yield None
+                else:
+                    yield start
             yield None
 
     def plan(self, cycle: Cycle) -> Iterator[Entry]:

@@ -1,7 +1,9 @@
 """One scheduling pass, as a policy sees it: the queue, what fits now, and a plan for the rest."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from rota.engine.scheduler.candidates import Candidate, Catalogue
@@ -71,6 +73,7 @@ class Cycle:
         self._class_slots: dict[tuple[Group, Candidate], list[Slot]] = {}
         self._job_slots: dict[int, dict[Candidate, list[Slot]]] = {}
         self._promised_nodes = 0
+        self._wanted_before = [0]
 
     def queue(self, key: Callable[[Job, Candidate], Rank] | None = None) -> Iterator[Entry]:
         """Entries by priority, leaving out the rest of a class once `fit` has refused one of it.
@@ -142,6 +145,17 @@ class Cycle:
     def paused_by(self, candidate: Candidate) -> list[Run]:
         is_backfill = bool(self._promised_nodes & candidate.nodes)
         return self.gates.pausing(candidate, self.now_us, is_backfill)
+
+    def is_contested(self, start: Start) -> bool:
+        """Whether any class ahead of it, by priority, could use one of its nodes or licences."""
+        ahead = bisect_left(self._heads, start.entry.rank, key=itemgetter(0))
+        while len(self._wanted_before) <= ahead:
+            candidate = self._heads[len(self._wanted_before) - 1].candidate
+            self._wanted_before.append(
+                self._wanted_before[-1] | candidate.nodes | candidate.shape.pools
+            )
+        taken = nodes_of(start.parts) | start.entry.candidate.shape.pools
+        return bool(taken & self._wanted_before[ahead])
 
     def rule_out(self, entry: Entry) -> None:
         """Leave the rest of its class out of every walk."""

@@ -41,6 +41,7 @@ class Shape:
 
         self.licenses = parse_amounts(demand.licenses, "demand.licenses")
         self.pool_needs = [self._pool_need(name, count) for name, count in self.licenses.items()]
+        self.pools = sum(1 << pool for pool, _ in self.pool_needs)
 
         whole = [MEMORY] * layout.takes_all_memory
         if demand.exclusive:

@@ -12,6 +12,7 @@ from rota.units import format_duration, format_mib
 Json = dict[str, Any]
 
 _UNFINISHED = ("PENDING", "RUNNING", "COMPLETING")
+_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "NODE_FAIL")
 
 
 def queue(arguments: list[str]) -> None:
@@ -19,7 +20,8 @@ def queue(arguments: list[str]) -> None:
     parser.add_argument("-a", "--all", action="store_true", help="include jobs that have ended")
     parser.add_argument("--start", action="store_true", help="work out expected start times")
     options = parser.parse_args(arguments)
-    query = "&".join(["all"] * (options.all or bool(options.state)) + ["start"] * options.start)
+    with_ended = options.all or not set(options.state or ()) <= set(_UNFINISHED)
+    query = "&".join(["all"] * with_ended + ["start"] * options.start)
     _print_jobs(Client().get(f"/v1/jobs?{query}"), options)
 
 
@@ -41,17 +43,25 @@ def history(arguments: list[str]) -> None:
 
 def _listing_parser(command: str) -> argparse.ArgumentParser:
     parser = parser_for(command)
-    for short, name in (("u", "user"), ("n", "name"), ("p", "partition"), ("t", "state")):
+    for short, name in (("u", "user"), ("n", "name"), ("p", "partition")):
         parser.add_argument(
             f"-{short}", f"--{name}", metavar="LIST", help=f"only with such a {name}"
         )
+    parser.add_argument("-t", "--state", type=_states, metavar="LIST", help="only in such a state")
     return parser
+
+
+def _states(text: str) -> list[str]:
+    states = text.upper().split(",")
+    if not set(states) <= {*_UNFINISHED, *_ENDED}:
+        raise argparse.ArgumentTypeError(f"the states are {', '.join(_UNFINISHED + _ENDED)}")
+    return states
 
 
 def _print_jobs(jobs: list[Json], options: argparse.Namespace) -> None:
     for field in ("user", "name", "partition", "state"):
         if text := getattr(options, field):
-            wanted = set((text.upper() if field == "state" else text).split(","))
+            wanted = set(text if field == "state" else (text, *text.split(",")))
             jobs = [
                 job for job in jobs if wanted.intersection([job[field], *job[field].split(",")])
             ]
