@@ -23,6 +23,9 @@ class Dispatcher:
     ) -> None:
         self._state, self._scheduler, self._record, self._now_us = state, scheduler, record, now_us
         self._orders: dict[str, Orders] = {}
+        self.local_agent_id: str | None = None
+        """Nodes of the controller's own installation are never lost, only left without an agent:
+        their jobs run on, and their spools are at hand. To requeue those would run them twice."""
 
     def take_orders(self) -> dict[str, Orders]:
         orders, self._orders = self._orders, {}
@@ -101,6 +104,7 @@ class Dispatcher:
         for name, node in self._state.nodes.items():
             if (
                 node.away_since_us is not None
+                and node.agent_id != self.local_agent_id
                 and now_us - node.away_since_us >= timeout_s * SECOND_US
             ):
                 error = f"node {name} did not answer for {timeout_s} s"

@@ -38,7 +38,7 @@ def subtract(first: Ranges, second: Ranges) -> Ranges:
 
 
 def intersect(first: Ranges, second: Ranges) -> Ranges:
-    return subtract(first, subtract(first, second))
+    return first if first == second else subtract(first, subtract(first, second))
 
 
 def window(bounds: Sequence[int], start: int, stop: int) -> Ranges:

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Callable
 
 from rota import sockets
 from rota.errors import Refusal, RotaError, Unavailable
@@ -55,12 +56,21 @@ class Client:
             raise Refusal(reply["error"], reply.get("field", ""))
         return reply
 
-    def wait(self, jobs: list[str]) -> "list[Json]":
-        """Until they have all ended, through any outage short of `rota down`."""
+    def wait(
+        self, jobs: list[str], on_waiting: Callable[[str], None] | None = None
+    ) -> "list[Json]":
+        """Until they have all ended, through any outage short of `rota down`.
+
+        `on_waiting` is given the first that has not, after a second and then now and again.
+        """
         ended: list[Json] = []
+        path = "/v1/wait?briefly" if on_waiting else "/v1/wait"
         while len(ended) < len(jobs):
             try:
-                ended += self._call("POST", "/v1/wait", jobs[len(ended) :])
+                ended += self._call("POST", path, jobs[len(ended) :])
+                path = "/v1/wait"
+                if on_waiting and len(ended) < len(jobs):
+                    on_waiting(jobs[len(ended)])
             except Unavailable:
                 if not self._is_running():
                     raise

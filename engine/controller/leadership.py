@@ -60,6 +60,7 @@ class Controller:
     async def _lead(self, log: Log, writer: Writer) -> None:
         core = Core(await asyncio.to_thread(recover, log), discovery.load, now_us())
         core.lead(self._settings["cluster"], socket.gethostname(), self._home.controller_socket)
+        core.agents.local_agent_id = self._settings["id"]
         term = Term(core, Committer(log, writer))
         if self._config_path or not core.state.cluster.configured:
             self._apply_file(term, self._config_path)

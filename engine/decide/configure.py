@@ -32,7 +32,7 @@ def check_config(config: Config, plugins: PluginHost) -> None:
     _check_names("partitions", config.partitions)
     _check_names("qos", config.qos)
     _check_names("accounts", config.accounts)
-    qos = {each.name for each in config.qos}
+    qos = {"all", *(each.name for each in config.qos)}
     parents = {each.name: each.parent for each in config.accounts}
     for at, section in enumerate(config.nodes):
         hostlist.expand(section.names, f"nodes.{at}.names")
@@ -46,7 +46,7 @@ def check_config(config: Config, plugins: PluginHost) -> None:
         hostlist.expand(partition.nodes, f"{field}.nodes")
         _check_known("QOS", partition.qos, qos, f"{field}.qos")
         if parents:
-            _check_known("account", partition.accounts, set(parents), f"{field}.accounts")
+            _check_known("account", partition.accounts, {"all", *parents}, f"{field}.accounts")
         if partition.max_time_s and (partition.default_time_s or 0) > partition.max_time_s:
             raise Refusal("default_time_s is above max_time_s", f"{field}.default_time_s")
     for at, account in enumerate(config.accounts):

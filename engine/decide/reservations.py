@@ -26,7 +26,7 @@ def create(context: Context, request: rq.CreateReservation) -> list[ev.Event]:
     reservation = request.reservation
     _check(context, reservation)
     site = context.catalogue.site
-    nodes = site.all_nodes if request.nodes == "ALL" else site.named(request.nodes, "nodes")
+    nodes = site.all_nodes if hostlist.is_all(request.nodes) else site.named(request.nodes, "nodes")
     rivals = _overlapping(context, reservation)
     busy = {} if request.ignore_jobs or reservation.maintenance else _busy(context, reservation)
     if request.node_count is not None:
@@ -80,6 +80,10 @@ def _check(context: Context, reservation: Reservation) -> None:
         raise Refusal(f"a cluster may have {MAX_RESERVATIONS} reservations")
     if not reservation.users and not reservation.accounts:
         raise Refusal("a reservation needs users or accounts", "users")
+    accounts = context.catalogue.site.accounts
+    for name in reservation.accounts if accounts else ():
+        if name not in (*accounts, "all"):
+            raise unknown("account", name, accounts, "accounts")
     if not _is_time_zone(reservation.time_zone):
         raise Refusal(f"there is no time zone {reservation.time_zone!r}", "time_zone")
     steps = STEPS_US.get(reservation.repeat)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rota.engine.decide.conditions import check_acyclic, resolve_conditions
 from rota.engine.decide.context import Context
 from rota.engine.scheduler.candidates import Ask
+from rota.engine.scheduler.site import allows
 from rota.engine.syntax import unknown
 from rota.errors import Refusal
 from rota.events import requests as rq
@@ -87,7 +88,7 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
     open_accounts = (each.name for each in config.accounts if "all" in each.users)
     account = spec.account or next(own_accounts, "") or next(open_accounts, "")
     allowed = site.accounts[account].qos if account in site.accounts else ()
-    qos = max(config.qos, key=lambda each: (not allowed or each.name in allowed, each.default))
+    qos = max(config.qos, key=lambda each: (allows(allowed, each.name), each.default))
     partition = max(config.partitions, key=lambda each: each.default)
     wanted = dict.fromkeys(spec.partitions or [partition.name])
     partitions = [

@@ -118,10 +118,10 @@ def barriers_to(cycle: Cycle, entry: Entry) -> list[Obstacle]:
 
 def waiting_reason(job: Job, task: int, now_us: int) -> str | None:
     """For a pending task that is held back by something of its job's own."""
-    if ranges.contains(job.held, task):
-        return "JobHeldUser"
     if ranges.contains(job.doomed, task):
         return "DependencyNeverSatisfied"
+    if ranges.contains(job.held, task):
+        return "JobHeldUser"
     if ranges.contains(job.blocked, task):
         return "Dependency"
     if job.eligible_us > now_us:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from rota.engine.scheduler.site import Site
+from rota.engine.scheduler.site import Site, allows
 from rota.engine.scheduler.vectors import NEVER
 from rota.events.model import DAY_US, SECOND_US, Reservation
 
@@ -58,9 +58,7 @@ def _start_on(first_us: int, time_zone: str, repeat: str, day: int) -> int | Non
 
 def admits(reservation: Reservation, user: str, account: str) -> bool:
     """Where both lists are given, a job must be on both."""
-    return (not reservation.users or user in reservation.users) and (
-        not reservation.accounts or account in reservation.accounts
-    )
+    return allows(reservation.users, user) and allows(reservation.accounts, account)
 
 
 class Opening(NamedTuple):

@@ -11,7 +11,7 @@ from rota.engine.scheduler.calendar import Calendar, admits, fits_between_window
 from rota.engine.scheduler.capacity import UNLIMITED_US
 from rota.engine.scheduler.placement import place
 from rota.engine.scheduler.shape import Shape
-from rota.engine.scheduler.site import Site
+from rota.engine.scheduler.site import Site, allows
 from rota.engine.scheduler.vectors import NEVER, members
 from rota.events.config import PartitionConfig, QosConfig
 from rota.events.model import MINUTE_US, SECOND_US, Demand, JobSpec, Reservation
@@ -221,7 +221,7 @@ def _denials(site: Site, candidate: Candidate) -> Iterator[Obstacle]:
         ("account", ask.account, partition.accounts),
         ("QOS", qos.name, partition.qos),
     ):
-        if allowed and name not in allowed:
+        if not allows(allowed, name):
             text = f"partition {partition.name} is not open to {kind} {name or '(none)'}"
             yield Obstacle("PartitionConfig", text, "partitions")
     if site.accounts:
@@ -229,7 +229,7 @@ def _denials(site: Site, candidate: Candidate) -> Iterator[Obstacle]:
         if account is None or not {ask.user, "all"} & set(account.users):
             text = f"user {ask.user} is not in account {ask.account or '(none)'}"
             yield Obstacle("InvalidAccount", text, "account")
-        elif account.qos and qos.name not in account.qos:
+        elif not allows(account.qos, qos.name):
             yield Obstacle(
                 "InvalidQOS", f"account {account.name} may not use QOS {qos.name}", "qos"
             )
@@ -243,11 +243,11 @@ def _denials(site: Site, candidate: Candidate) -> Iterator[Obstacle]:
         ("partition", partition, "PartitionTimeLimit", "PartitionNodeLimit"),
         ("QOS", qos, "QOSMaxWallDurationPerJobLimit", "QOSMaxNodePerJobLimit"),
     ):
-        allows = f"{owner} {limits.name} allows at most"
+        limit = f"{owner} {limits.name} allows at most"
         if limits.max_time_s and (candidate.limit_s or NEVER) > limits.max_time_s:
             yield Obstacle(
-                too_long, f"{allows} {wording.duration(limits.max_time_s)}", "time_limit_s"
+                too_long, f"{limit} {wording.duration(limits.max_time_s)}", "time_limit_s"
             )
         if limits.max_nodes and candidate.shape.layout.min_nodes > limits.max_nodes:
-            text = f"{allows} {wording.count(limits.max_nodes, 'node')}"
+            text = f"{limit} {wording.count(limits.max_nodes, 'node')}"
             yield Obstacle(too_wide, text, "demand.min_nodes")

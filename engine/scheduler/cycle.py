@@ -1,6 +1,7 @@
 """One scheduling pass, as a policy sees it: the queue, what fits now, and a plan for the rest."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from operator import itemgetter
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 # Past this many slots for each node, more tasks of one class tell the plan nothing new.
 SLOTS_PER_CLASS_AND_NODE = 100
+# A slot costs more the longer its node's timeline is, so this bounds the cost of a plan.
+SLOTS_PER_NODE = 1000
 _RESERVATION_STEPS = 200
 # Jobs of absurd length must not push a plan beyond what dates and machine words can hold.
 _HORIZON_US = 2**56
@@ -72,6 +75,7 @@ class Cycle:
         self._planned_out: set[tuple[Group, Candidate]] = set()
         self._class_slots: dict[tuple[Group, Candidate], list[Slot]] = {}
         self._job_slots: dict[int, dict[Candidate, list[Slot]]] = {}
+        self._slots_among: Counter[int] = Counter()
         self._promised_nodes = 0
         self._wanted_before = [0]
 
@@ -242,7 +246,11 @@ class Cycle:
             return None
         earlier = self._class_slots.get(entry.job_class, ())
         slot = None
-        if len(earlier) < SLOTS_PER_CLASS_AND_NODE * candidate.nodes.bit_count():
+        nodes = candidate.nodes.bit_count()
+        if (
+            len(earlier) < SLOTS_PER_CLASS_AND_NODE * nodes
+            and self._slots_among[candidate.nodes] < SLOTS_PER_NODE * nodes
+        ):
             slot = self.earliest(entry, max(from_us, earlier[-1].start_us if earlier else 0))
         if slot is None:
             self._planned_out.add(entry.job_class)
@@ -253,6 +261,7 @@ class Cycle:
         self._alter_plan(slot, taken=True)
         self._job_slots.setdefault(entry.job.id, {}).setdefault(entry.candidate, []).append(slot)
         self._class_slots.setdefault(entry.job_class, []).append(slot)
+        self._slots_among[entry.candidate.nodes] += 1
         self._promised_nodes |= nodes_of(slot.parts)
         self.slots.append(slot)
 

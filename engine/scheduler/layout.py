@@ -54,7 +54,9 @@ class Layout:
         nodes, max_nodes = demand.min_nodes, demand.max_nodes or demand.min_nodes
         tasks, tasks_per_node = demand.tasks, demand.tasks_per_node
         if gpus and node_gpus:
-            nodes = max_nodes = _agree(nodes, gpus, node_gpus, "--gpus-per-node", "nodes")
+            nodes = max_nodes = _agree(
+                nodes, gpus, node_gpus, "the GPUs per node (--gres or --gpus-per-node)", "nodes"
+            )
         if gpus and task_gpus:
             tasks = _agree(tasks, gpus, task_gpus, "--gpus-per-task", "tasks")
         if node_gpus and task_gpus:

@@ -111,7 +111,10 @@ class PluginHost:
             try:
                 text = "it could not be loaded"
                 if plugin is not None:
-                    text = _text(getattr(plugin, hook)(*arguments) or "")
+                    answer = getattr(plugin, hook)(*arguments)
+                    if isinstance(answer, bool):  # Neither value says clearly what was meant.
+                        raise TypeError(f"it returned {answer}: return a reason to object, or None")
+                    text = _text(answer or "")
             except FAULTS as error:
                 self.report(name, hook, error)
                 text = "it failed; see rota status"

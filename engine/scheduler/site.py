@@ -16,6 +16,10 @@ from rota.projections.state import Node
 POOL_FIELD = MEMORY
 
 
+def allows(access_list: tuple[str, ...], name: str) -> bool:
+    return not access_list or name in access_list or "all" in access_list
+
+
 class Machine(NamedTuple):
     """A node, after the configuration's overrides."""
 
@@ -36,7 +40,11 @@ def describe_machines(config: Config, nodes: Iterable[Node]) -> list[Machine]:
     features: dict[str, tuple[str, ...]] = dict.fromkeys(nodes_by_name, ())
     for section in config.nodes:
         overrides = {CPUS: section.cpus, MEMORY: section.memory_mib, **section.resources}
-        names = nodes_by_name if section.names == "ALL" else hostlist.expand(section.names, "names")
+        names = (
+            nodes_by_name
+            if hostlist.is_all(section.names)
+            else hostlist.expand(section.names, "names")
+        )
         for name in filter(nodes_by_name.__contains__, names):
             amounts[name] |= {key: count for key, count in overrides.items() if count is not None}
             gpus[name] = gpus[name] if section.gpus is None else str(section.gpus)
@@ -86,7 +94,7 @@ class Site:
         self.partitions = {partition.name: partition for partition in config.partitions}
         self.partition_nodes = {
             partition.name: self.all_nodes
-            if partition.nodes == "ALL"
+            if hostlist.is_all(partition.nodes)
             else self.among(hostlist.expand(partition.nodes, "nodes"))
             for partition in config.partitions
         }

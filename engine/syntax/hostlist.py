@@ -12,6 +12,10 @@ MAX_NAME_LENGTH = 128
 _PIECE = re.compile(r"([\w.-]+)|\[([0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*)\]")
 
 
+def is_all(text: str) -> bool:
+    return text.upper() == "ALL"
+
+
 def expand(text: str, field: str) -> list[str]:
     hosts: list[str] = []
     at = 0

@@ -1,14 +1,25 @@
 """Commands that change jobs."""
 
 import argparse
+import re
 
 from rota.cli.common import parser_for
 from rota.cli.terminal import complain, print_json
 from rota.client import Client
 
+_JOB_IN_LIST = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
+
 
 def cancel(arguments: list[str]) -> int:
-    return _change("Cancel", _parser("cancel").parse_args(arguments))
+    parser = _parser("cancel", how_many="*")
+    parser.add_argument("--all", action="store_true", help="every pending and running job")
+    options = parser.parse_args(arguments)
+    if options.all == bool(options.jobs):
+        parser.error("name some jobs, or give --all")
+    if options.all:
+        listed = Client().get("/v1/jobs")
+        options.jobs = list(dict.fromkeys(job["id"].partition("_")[0] for job in listed))
+    return _change("Cancel", options)
 
 
 def hold(arguments: list[str]) -> int:
@@ -26,20 +37,19 @@ def requeue(arguments: list[str]) -> int:
     return _change("Requeue", options, expedite=options.expedite)
 
 
-def _parser(command: str) -> argparse.ArgumentParser:
+def _parser(command: str, how_many: str = "+") -> argparse.ArgumentParser:
     parser = parser_for(command)
-    parser.add_argument("jobs", nargs="+", metavar="JOB", help="7, 7_3 or 7_[0-3,8]")
+    parser.add_argument("jobs", nargs=how_many, metavar="JOB", help="7, 7_3 or 7_[0-3,8]")
     return parser
 
 
 def _change(kind: str, options: argparse.Namespace, **fields: object) -> int:
     """Each job is changed or refused by itself."""
-    replies = Client().send_all([{"type": kind, "job": job, **fields} for job in options.jobs])
+    jobs = [job for word in options.jobs for job in _JOB_IN_LIST.findall(word) or [word]]
+    replies = Client().send_all([{"type": kind, "job": job, **fields} for job in jobs])
     errors = [reply.get("error") for reply in replies]
     if options.json:
-        print_json(
-            [{"id": job, "error": error} for job, error in zip(options.jobs, errors, strict=True)]
-        )
+        print_json([{"id": job, "error": error} for job, error in zip(jobs, errors, strict=True)])
     for error in filter(None, errors):
         complain("error", error)
     return int(any(errors))

@@ -12,7 +12,17 @@ from rota.units import format_duration, format_mib
 Json = dict[str, Any]
 
 _UNFINISHED = ("PENDING", "RUNNING", "COMPLETING")
-_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "NODE_FAIL")
+_STATES = {
+    "PD": "PENDING",
+    "R": "RUNNING",
+    "CG": "COMPLETING",
+    "CD": "COMPLETED",
+    "F": "FAILED",
+    "CA": "CANCELLED",
+    "TO": "TIMEOUT",
+    "DL": "DEADLINE",
+    "NF": "NODE_FAIL",
+}
 
 
 def queue(arguments: list[str]) -> None:
@@ -52,9 +62,9 @@ def _listing_parser(command: str) -> argparse.ArgumentParser:
 
 
 def _states(text: str) -> list[str]:
-    states = text.upper().split(",")
-    if not set(states) <= {*_UNFINISHED, *_ENDED}:
-        raise argparse.ArgumentTypeError(f"the states are {', '.join(_UNFINISHED + _ENDED)}")
+    states = [_STATES.get(word, word) for word in text.upper().split(",")]
+    if not set(states) <= set(_STATES.values()):
+        raise argparse.ArgumentTypeError(f"the states are {', '.join(_STATES.values())}")
     return states
 
 
@@ -188,12 +198,29 @@ def wait(arguments: list[str]) -> int:
     parser = parser_for("wait")
     parser.add_argument("jobs", nargs="+", metavar="JOB")
     options = parser.parse_args(arguments)
-    jobs = Client().wait(options.jobs)
+    jobs = await_jobs(Client(), options.jobs)
     if options.json:
         print_json(jobs)
     else:
         _print_table(jobs)
     return exit_status(jobs)
+
+
+def await_jobs(client: Client, jobs: list[str]) -> list[Json]:
+    warned = set()
+
+    def check(job: str) -> None:
+        found = client.about(job, "?brief")
+        for part in found["parts"] or [found]:
+            if (
+                part["state"] == "PENDING"
+                and part["reason"] == "DependencyNeverSatisfied"
+                and job not in warned
+            ):
+                warned.add(job)
+                complain("warning", f"the dependency of job {part['id']} can never be met")
+
+    return client.wait(jobs, check)
 
 
 def exit_status(jobs: list[Json]) -> int:

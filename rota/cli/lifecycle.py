@@ -51,7 +51,7 @@ def up(arguments: list[str]) -> int:
             supervisor = _start_supervisor(home, options, log)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            status = _await_ready(home, roles.host_name(), supervisor, messages)
+            status = _await_ready(home, home.read_settings()["node"], supervisor, messages)
         except BaseException:
             supervisor.terminate()
             supervisor.wait()
@@ -172,18 +172,24 @@ def down(arguments: list[str]) -> None:
     while home.roles() and time.monotonic() < deadline:
         time.sleep(0.01)
     print("The cluster is down." if was_up else f"No cluster is running in {safe(home.path)}.")
-    if home.roles():
-        print("Running jobs run on, and the next `rota up` collects them.")
+    for role in home.roles():
+        node = role.partition(".")[2]
+        command = f"`rota up` and `rota agent --name {node}`" if node else "`rota up`"
+        print(f"Running jobs{node and f' on {node}'} run on, and are collected after {command}.")
 
 
 def _cancel_all(client: Client) -> None:
     kill_wait_s = client.get("/v1/config")["config"]["jobs"]["kill_wait_s"]
     deadline = time.monotonic() + kill_wait_s + CANCEL_EXTRA_WAIT_S
-    while jobs := client.get("/v1/jobs"):
-        if time.monotonic() > deadline:
-            warn([f"job {job['id']} was cancelled, but has not ended" for job in jobs[:10]])
-            return
+    while client.get("/v1/jobs"):
         client.send("CancelAll")
+        can_end = any(node["state"] not in ("idle", "away") for node in client.get("/v1/nodes"))
+        if not can_end or time.monotonic() > deadline:
+            jobs = client.get("/v1/jobs")[:10]
+            warn(
+                f"job {job['id']} is cancelled, but {job['nodes']} has not ended it" for job in jobs
+            )
+            return
         time.sleep(0.05)
 
 

@@ -37,6 +37,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()

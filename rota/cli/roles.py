@@ -53,10 +53,6 @@ def _name(text: str) -> str:
     return text
 
 
-def host_name() -> str:
-    return socket.gethostname().partition(".")[0]
-
-
 def settings_for(home: Home, options: argparse.Namespace) -> dict[str, str]:
     """What was remembered, with what was given. Addresses may change, but not the log itself."""
     saved = home.read_settings()
@@ -67,7 +63,13 @@ def settings_for(home: Home, options: argparse.Namespace) -> dict[str, str]:
         )
     if saved and given["cluster"] not in (None, saved["cluster"]):
         raise RotaError(f"{home.path} holds cluster {saved['cluster']}; use another ROTA_HOME")
-    fresh = {"id": uuid.uuid4().hex, "cluster": DEFAULT_CLUSTER, "kafka": "", "redis": ""}
+    # The node keeps its name, and so its jobs, if the host is renamed.
+    fresh = {
+        "id": uuid.uuid4().hex,
+        "node": socket.gethostname().partition(".")[0],
+        "cluster": DEFAULT_CLUSTER,
+    }
+    fresh |= {"kafka": "", "redis": ""}
     return fresh | saved | {name: value for name, value in given.items() if value}
 
 
@@ -152,11 +154,11 @@ def agent(arguments: list[str]) -> None:
     from rota.engine.agent.hardware import detect
 
     hardware = detect(options.cpus, options.memory, options.gpus)
-    if not Home().read_settings():
+    if not (own_name := Home().read_settings().get("node")):
         raise RotaError(
             f"no cluster has run in {Home().path}; start `rota up` or a controller first"
         )
-    name = options.name or host_name()
-    suffix = "" if name == host_name() else f".{name}"
+    name = options.name or own_name
+    suffix = "" if name == own_name else f".{name}"
     home, settings = _enter(f"agent{suffix}", options)
     uvloop.run(run_agent(home, name, f"keeper{suffix}", hardware, settings["id"]))

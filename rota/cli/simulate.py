@@ -35,7 +35,9 @@ def simulate(arguments: list[str]) -> None:
         help="instead of the header's MaxProcs",
     )
     options = parser.parse_args(arguments)
-    config = checked(options.config).config if options.config else Config()
+    site = checked(options.config).config if options.config else Config()
+    # The trace has its own machine and users, so the site's nodes and accounts do not apply.
+    config = Config(site.scheduler, site.priority, settings=site.settings)
     if options.policy and options.policy != config.scheduler.policy:
         settings = {
             name: each for name, each in config.settings.items() if name != config.scheduler.policy

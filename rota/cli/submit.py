@@ -56,9 +56,9 @@ def submit(arguments: list[str]) -> int:
         if flags.get("_json"):
             print_json(client.about(job_id, "?brief"))
         return 0
-    from rota.cli.jobs import exit_status
+    from rota.cli.jobs import await_jobs, exit_status
 
-    jobs = client.wait([job_id])
+    jobs = await_jobs(client, [job_id])
     if flags.get("_json"):
         print_json(jobs[0])
     return exit_status(jobs)

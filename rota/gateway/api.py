@@ -94,7 +94,7 @@ class Api:
         wanted = msgspec.json.decode(await request.read(), type=list[str])
         ended: list[JobObject] = []
         with suppress(TimeoutError):
-            async with asyncio.timeout(LONG_POLL_S):
+            async with asyncio.timeout(1 if "briefly" in request.query else LONG_POLL_S):
                 while len(ended) < len(wanted):
                     changed = self._changed
                     more = await self._ask(jobs.ended_jobs, wanted[len(ended) :])

@@ -95,7 +95,8 @@ def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict
     cluster = state.cluster
     away = sorted(name for name, node in state.nodes.items() if node.away_since_us is not None)
     if away:
-        warnings.append(f"no agent is connected for {hostlist.compress(away)}")
+        advice = f"`rota agent --name {away[0]}` collects its jobs, and lets it take more"
+        warnings.append(f"no agent is connected for {hostlist.compress(away)}; {advice}")
     if cluster.configured:
         warnings += _unapplied(cluster, cluster.config_source or default_config)
     leader = {

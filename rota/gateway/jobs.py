@@ -20,6 +20,7 @@ from rota.gateway.objects import (
     count_states,
     moment,
     objects_of,
+    pending_parts,
     summary,
     tasks_that_ran,
 )
@@ -94,7 +95,7 @@ def _explanation(reader: Reader, job: Job, tasks: Ranges) -> tuple[Explanation, 
     latest = outlook.state.jobs.get(job.id)
     if latest is None or not (pending := ranges.intersect(latest.pending, tasks)):
         return Explanation("None"), {}  # It has started this very moment.
-    found = explain(outlook, latest, ranges.intersect(latest.ready, pending) or pending)
+    found = explain(outlook, latest, next(reversed(pending_parts(latest, pending))))
     indexes = outlook.scheduler.indexes
     group = indexes.queue.group_of.get(job.id)
     factors = [

@@ -56,19 +56,25 @@ def tasks_that_ran(job: Job, tasks: Ranges) -> Ranges:
     return ranges.subtract(ranges.subtract(tasks, job.pending), job.dropped)
 
 
+def pending_parts(job: Job, pending: Ranges) -> list[Ranges]:
+    """Split by why they wait. The last part is the nearest to starting, and speaks for them all."""
+    parts = []
+    for subset in filter(None, (job.doomed, job.held, job.blocked)):
+        parts.append(ranges.intersect(pending, subset))
+        pending = ranges.subtract(pending, subset)
+    return list(filter(None, [*parts, pending]))
+
+
 def objects_of(
     job: Job, tasks: Ranges, runs: Iterable[Run], now_us: int, reason_of: Callable[[Job], str]
 ) -> Iterator[JobObject]:
     yield from (_of_run(job, run) for run in sorted(runs, key=lambda run: run.task))
-    pending = ranges.intersect(job.pending, tasks)
-    for subset in (job.held, job.doomed, job.blocked, pending):
-        if pending and subset and (part := ranges.intersect(pending, subset)):
-            pending = ranges.subtract(pending, part)
-            found = _of_tasks(job, part, JobState.PENDING)
-            if job.spec.throttle and found.tasks > 1:
-                found.id = f"{found.id[:-1]}%{job.spec.throttle}]"
-            found.reason = waiting_reason(job, part[0], now_us) or reason_of(job)
-            yield found
+    for part in pending_parts(job, ranges.intersect(job.pending, tasks)):
+        found = _of_tasks(job, part, JobState.PENDING)
+        if job.spec.throttle and found.tasks > 1:
+            found.id = f"{found.id[:-1]}%{job.spec.throttle}]"
+        found.reason = waiting_reason(job, part[0], now_us) or reason_of(job)
+        yield found
     for drop in job.drops:
         if part := ranges.intersect(drop.tasks, tasks):
             found = _of_tasks(job, part, drop.state)
@@ -81,7 +87,7 @@ def summary(job: Job, tasks: Ranges, parts: list[JobObject]) -> JobObject:
     """One object for several tasks. An array is COMPLETED only if all of it is."""
     if len(parts) == 1 and parts[0].tasks == 1:
         return parts[0]
-    by_state = {part.state: part for part in reversed(parts)}
+    by_state = {part.state: part for part in parts}
     unsuccessful = (state for state in by_state if state is not JobState.COMPLETED)
     state = next((each for each in _SUMMARY_ORDER if each in by_state), None)
     typical = by_state[state or min(unsuccessful, default=JobState.COMPLETED, key=_cancelled_last)]

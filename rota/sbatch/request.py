@@ -2,6 +2,7 @@
 
 import binascii
 import os
+import re
 from collections.abc import Iterable
 
 from rota.errors import RotaError
@@ -15,6 +16,10 @@ MAX_ENVIRONMENT_BYTES = 2**20
 class Submission:
     def __init__(self, command_line: Choices, operands: list[str]) -> None:
         """The command line beats the environment, which beats the script."""
+        try:
+            here = os.getcwd()
+        except FileNotFoundError as error:
+            raise RotaError("the current directory no longer exists") from error
         stronger = Choices()
         stronger.read_variables(os.environ)
         stronger.override(command_line)
@@ -37,8 +42,9 @@ class Submission:
             defaults["name"] = "sbatch" if path == "-" else _printable(os.path.basename(path))
             defaults["command"] = "" if path == "-" else _printable(os.path.abspath(path))
         self.choices.override(stronger)
+        if re.search(rb"^[ \t]*srun\s", content, re.M):
+            self.warnings.append("the script calls srun, but Rota has no job steps")
 
-        here = os.getcwd()
         if _printable(here) != here:
             raise RotaError("the name of the current directory is not UTF-8 text")
         umask = os.umask(0)

@@ -7,6 +7,7 @@ import pytest
 from rota.engine.outlook.forecast import Outlook, waiting_reason
 from rota.engine.outlook.why import explain
 from rota.events.config import PartitionConfig, QosConfig, SchedulerConfig
+from rota.events.model import Hardware
 from rota.projections.snapshots import decode_snapshot, encode_snapshot
 from tests.core.harness import HOUR, Cluster, at
 
@@ -93,3 +94,42 @@ def test_expected_starts_come_true_when_jobs_run_to_their_limits(policy, seed):
     assert {job: why(cluster, job).expected_start_us for job in expected} == expected
     cluster.advance(20 * HOUR)
     assert {job: cluster.run_of(job).allocated_us for job in expected} == expected
+
+
+def test_only_jobs_that_hold_what_it_lacks_are_in_its_way():
+    cluster = Cluster({"n1": Hardware(8, 1000, "2")})
+    with_gpus = cluster.submit(gpus="2", time_limit_s=600)
+    cluster.submit(time_limit_s=180)
+    assert why(cluster, cluster.submit(gpus="1", time_limit_s=300)).in_the_way == [str(with_gpus)]
+    later = why(cluster, cluster.submit(begin_us=at(HOUR)))
+    assert (later.in_the_way, later.expected_start_us) == ([], at(HOUR))
+
+
+def test_a_deadline_that_will_be_missed_is_an_obstacle():
+    cluster = Cluster({"n1": 1})
+    cluster.submit(time_limit_s=600)
+    found = why(cluster, cluster.submit(time_limit_s=300, deadline_us=at(480)))
+    assert found.expected_start_us is None
+    assert found.obstacles[-1].endswith("it would then end as DEADLINE")
+
+
+def test_a_later_task_is_expected_after_the_earlier_ones():
+    cluster = Cluster({"n1": 1})
+    job = cluster.submit(array="0-5", time_limit_s=300)
+    cluster.hold(f"{job}_2")
+    view = outlook(cluster)
+    found = explain(view, view.state.jobs[job], (5, 6))
+    assert (found.obstacles[-1], found.expected_start_us) == (
+        "it comes after 3 tasks of its array",
+        at(1200),
+    )
+    view = outlook(cluster)
+    held = explain(view, view.state.jobs[job], (2, 3))
+    assert (held.obstacles[0], held.position) == ("it is held; `rota release 1_2` lets it go", None)
+
+
+def test_all_means_all_in_a_partitions_lists():
+    everyone = ("all",)
+    partition = PartitionConfig("main", "all", users=everyone, accounts=everyone, qos=everyone)
+    cluster = Cluster({"n1": 1}, partitions=(partition,))
+    assert cluster.state_of(cluster.submit()) == "RUNNING"

@@ -171,6 +171,20 @@ def test_cancel_ends_every_process_but_gives_them_their_grace(cluster):
     assert "there is no job 99999" in cluster.fails("cancel", 99999)
 
 
+def test_cancelling_lists_and_everything(cluster):
+    array, one, two = (cluster.submit("true", "-H", *each) for each in (["-a0-3"], [], []))
+    cluster.run("cancel", f"{array}_[0,2],{one}")
+    assert [job["id"] for job in cluster.json("queue", "-t", "pd")] == [f"{array}_[1,3]", two]
+    assert "the states are" in cluster.fails("queue", "-t", "asleep", status=2)
+    cluster.run("cancel", "--all")
+    assert cluster.json("queue") == []
+
+
+def test_wait_warns_of_a_dependency_that_can_never_be_met(cluster):
+    waiter = cluster.start("wait", cluster.submit("true", f"-dafterok:{cluster.submit('false')}"))
+    assert "can never be met" in waiter.stderr.readline()
+
+
 def test_what_a_script_leaves_behind_ends_with_it(cluster):
     job = cluster.submit("sleep 60 & echo $!", "--wait")
     assert not is_alive(int(cluster.read(f"slurm-{job}.out")))
