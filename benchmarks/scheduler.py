@@ -1,13 +1,13 @@
 """The `backfill` policy on a full cluster with a long, mixed queue, through the real core."""
 
 import argparse
-import gc
 import random
 import statistics
 import time
 
 from rota.engine import discovery
 from rota.engine.agent.protocol import Exited, Join, Started
+from rota.engine.controller.leadership import calm_collector
 from rota.engine.controller.term import PASS_SLICE_S
 from rota.engine.core import Core
 from rota.events import requests as rq
@@ -68,7 +68,7 @@ class Bench:
         for _ in range(jobs):
             self.submit(mixed_spec(self.chance, distinct))
         core.schedule()
-        gc.freeze()  # As the controller does.
+        calm_collector()
 
     def submit(self, spec):
         reply = self.core.handle(f"user{self.chance.randrange(USERS)}", rq.Submit(spec, PAYLOAD))

@@ -41,6 +41,8 @@ _TRIGGERS: dict[type, Trigger] = {
     ev.DependencySettled: Trigger.JOB_CHANGED,
     ev.NodeJoined: Trigger.NODE_CHANGED,
     ev.NodeLeft: Trigger.NODE_CHANGED,
+    ev.NodesDrained: Trigger.NODE_CHANGED,
+    ev.NodesResumed: Trigger.NODE_CHANGED,
     ev.ConfigApplied: Trigger.RECONFIGURED,
     ev.ReservationCreated: Trigger.RECONFIGURED,
     ev.ReservationDeleted: Trigger.RECONFIGURED,

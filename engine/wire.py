@@ -1,16 +1,18 @@
 """Typed messages over a local stream: a four-byte length, then MessagePack."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from rota import sockets
+from rota.errors import RotaError
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 _CONNECT_TIMEOUT_S = 2
+_RECONNECT_S = 0.05
 _READ_AHEAD_BYTES = 2**20
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -49,3 +51,25 @@ class Link:
 
     def close(self) -> None:
         self._writer.close()
+
+
+async def reach_leader(local_address: str, find_leader: Callable[[], Awaitable[str]]) -> Link:
+    """This directory's controller comes first, so that reaching it does not depend on the views."""
+    lookup: asyncio.Future[str] | None = None
+    while True:
+        with suppress(OSError):
+            return await Link.connect(local_address)
+        await asyncio.sleep(_RECONNECT_S)
+        if lookup is None:
+            lookup = asyncio.ensure_future(_or_nothing(find_leader))
+        elif lookup.done():
+            address, lookup = lookup.result(), None
+            with suppress(OSError):
+                return await Link.connect(address)
+
+
+async def _or_nothing(find_leader: Callable[[], Awaitable[str]]) -> str:
+    try:
+        return await find_leader()
+    except RotaError:
+        return ""

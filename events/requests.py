@@ -66,6 +66,25 @@ class DeleteReservation(Request):
     name: Name
 
 
+class NodeRequest(Request):
+    nodes: Expression
+    """A host list."""
+
+
+class DrainNodes(NodeRequest):
+    reason: Text
+    evict: bool = False
+    """Also give up on their running jobs."""
+
+
+class ResumeNodes(NodeRequest):
+    pass
+
+
+class RemoveNodes(NodeRequest):
+    pass
+
+
 class Schedule(Request):
     pass
 
@@ -85,6 +104,9 @@ AnyRequest = (
     | Reconfigure
     | CreateReservation
     | DeleteReservation
+    | DrainNodes
+    | ResumeNodes
+    | RemoveNodes
     | Schedule
     | Inspect
 )

@@ -65,6 +65,25 @@ class NodeLeft(Event):
     node: str
 
 
+class NodesDrained(Event):
+    """Nodes were closed to new jobs, until they are resumed."""
+
+    nodes: tuple[str, ...]
+    reason: str
+
+
+class NodesResumed(Event):
+    """Drained nodes take jobs again."""
+
+    nodes: tuple[str, ...]
+
+
+class NodesRemoved(Event):
+    """Nodes that were away and had no jobs were forgotten."""
+
+    nodes: tuple[str, ...]
+
+
 class ReservationCreated(Event):
     """Nodes were set aside."""
 
@@ -190,6 +209,9 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     ConfigApplied,
     NodeJoined,
     NodeLeft,
+    NodesDrained,
+    NodesResumed,
+    NodesRemoved,
     ReservationCreated,
     ReservationDeleted,
     JobSubmitted,

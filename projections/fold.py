@@ -79,10 +79,20 @@ def _config_applied(state: State, event: ev.ConfigApplied) -> None:
 
 
 def _node_joined(state: State, event: ev.NodeJoined) -> None:
-    known = state.nodes.get(event.node)
-    state.nodes[event.node] = Node(
-        event.node, event.hardware, event.agent_id, event.spool_id, used=known.used if known else {}
-    )
+    node = Node(event.node, event.hardware, event.agent_id, event.spool_id)
+    if known := state.nodes.get(event.node):
+        node.used, node.drained_for = known.used, known.drained_for
+    state.nodes[event.node] = node
+
+
+def _drained_or_resumed(state: State, event: ev.NodesDrained | ev.NodesResumed) -> None:
+    for name in event.nodes:
+        state.nodes[name].drained_for = event.reason if isinstance(event, ev.NodesDrained) else None
+
+
+def _nodes_removed(state: State, event: ev.NodesRemoved) -> None:
+    for name in event.nodes:
+        del state.nodes[name]
 
 
 def _node_left(state: State, event: ev.NodeLeft) -> None:
@@ -291,6 +301,9 @@ _CLUSTER_FOLDS: dict[type, Callable[[State, Any], None]] = {
     ev.ConfigApplied: _config_applied,
     ev.NodeJoined: _node_joined,
     ev.NodeLeft: _node_left,
+    ev.NodesDrained: _drained_or_resumed,
+    ev.NodesResumed: _drained_or_resumed,
+    ev.NodesRemoved: _nodes_removed,
     ev.ReservationCreated: _reservation_created,
     ev.ReservationDeleted: _reservation_deleted,
     ev.JobsRetired: _retired,

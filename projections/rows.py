@@ -49,6 +49,8 @@ class RowWriter:
                     self._touch_run(job, stopping)
         elif isinstance(event, ev.NodeJoined | ev.NodeLeft):
             touched[Table.NODES][event.node] = state.nodes[event.node]
+        elif isinstance(event, ev.NodesDrained | ev.NodesResumed | ev.NodesRemoved):
+            touched[Table.NODES] |= {name: state.nodes.get(name) for name in event.nodes}
         elif not isinstance(event, ev.JobsRetired):
             touched[Table.CLUSTER]["cluster"] = state.cluster
             if isinstance(event, ev.EpochStarted):

@@ -149,6 +149,11 @@ class Node(Record):
     away_since_us: int | None = None
     used: dict[str, int] = {}
     """No zeros."""
+    drained_for: str | None = None
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self.away_since_us is None and self.drained_for is None
 
 
 class Usage(Record):

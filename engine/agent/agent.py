@@ -7,18 +7,18 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from rota.engine.agent.launch import Host
 from rota.engine.agent.machine import AgentMachine, Instructions, StaleOrders
 from rota.engine.agent.protocol import Orders, Report
-from rota.engine.wire import Link
+from rota.engine.wire import Link, reach_leader
 from rota.errors import RotaError, Unavailable
 from rota.events.model import Hardware
 from rota.home import Home, user_name
 
-RECONNECT_S = 0.05
 REJOIN_S = 0.25
 KEEPER_START_S = 20
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -27,7 +27,12 @@ logger = logging.getLogger(__name__)
 
 
 async def run_agent(
-    home: Home, node: str, keeper_role: str, hardware: Hardware, agent_id: str
+    home: Home,
+    node: str,
+    keeper_role: str,
+    hardware: Hardware,
+    agent_id: str,
+    find_leader: Callable[[], str],
 ) -> None:
     """Until a signal, or until the keeper dies. Jobs run on in either case."""
     spool = Path(home.spool(node))
@@ -50,7 +55,11 @@ async def run_agent(
             agent.on_report(report)
         raise Unavailable("the keeper went away")
 
-    duties = (relay_reports(), agent.follow_controller(home.controller_socket), stop.wait())
+    duties = (
+        relay_reports(),
+        agent.follow_controller(home.controller_socket, find_leader),
+        stop.wait(),
+    )
     done, _ = await asyncio.wait(
         map(asyncio.ensure_future, duties), return_when=asyncio.FIRST_COMPLETED
     )
@@ -70,13 +79,11 @@ class _Agent:
         if self._controller:
             self._controller.send(report)
 
-    async def follow_controller(self, path: str) -> None:
+    async def follow_controller(self, local_address: str, find_leader: Callable[[], str]) -> None:
         while True:
-            try:
-                link = self._controller = await Link.connect(path)
-            except OSError:
-                await asyncio.sleep(RECONNECT_S)
-                continue
+            link = self._controller = await reach_leader(
+                local_address, lambda: asyncio.to_thread(find_leader)
+            )
             link.send(self._machine.join())
             try:
                 async for orders in link.receive(Orders):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rota.engine.decide import configure, jobs, reservations, submit
+from rota.engine.decide import configure, jobs, maintenance, reservations, submit
 from rota.engine.decide.context import Context
 from rota.events import requests as rq
 from rota.events.types import Event
@@ -19,6 +19,9 @@ _DECIDERS: dict[type, Callable[[Context, Any], list[Event]]] = {
     rq.Release: jobs.release,
     rq.Requeue: jobs.requeue,
     rq.Reconfigure: configure.reconfigure,
+    rq.DrainNodes: maintenance.drain,
+    rq.ResumeNodes: maintenance.resume,
+    rq.RemoveNodes: maintenance.remove,
     rq.CreateReservation: reservations.create,
     rq.DeleteReservation: reservations.delete,
 }

@@ -58,10 +58,16 @@ def abandon(
 ) -> Iterator[ev.Event]:
     """These runs have lost this node. Where the script is on another, it has to be stopped."""
     for run in runs:
-        task = (run.task, run.task + 1)
         if run.shares[0].node == node:
             yield lost(state, run, now_us, error)
-        elif run.stop_as is None and state.jobs[run.job_id].spec.requeue:
-            yield ev.JobRequeued(run.job_id, task)
-        elif run.stop_as is None:
-            yield ev.JobStopped(run.job_id, task, JobState.NODE_FAIL, error)
+        else:
+            yield from evict(state, run, error)
+
+
+def evict(state: State, run: Run, error: str) -> list[ev.Event]:
+    task = (run.task, run.task + 1)
+    if run.stop_as:
+        return []
+    if state.jobs[run.job_id].spec.requeue:
+        return [ev.JobRequeued(run.job_id, task)]
+    return [ev.JobStopped(run.job_id, task, JobState.NODE_FAIL, error)]

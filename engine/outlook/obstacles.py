@@ -44,8 +44,13 @@ def _node_obstacles(cycle: Cycle, entry: Entry, duration_us: int) -> Iterator[st
     candidate, own = entry.candidate, entry.candidate.reservation
     nodes = cycle.site.partition_nodes[candidate.partition.name]
     yield from wording.unsuitable_nodes(candidate.shape, nodes)
-    if away := candidate.nodes & ~cycle.capacity.up:
-        yield wording.nodes_that(away, "is away", "are away") + _names(cycle, away)
+    out_of_service: dict[str | None, int] = {}
+    for node in members(candidate.nodes & ~cycle.capacity.up):
+        reason = cycle.state.nodes[cycle.site.machines[node].name].drained_for
+        out_of_service[reason] = out_of_service.get(reason, 0) | 1 << node
+    for reason, nodes in out_of_service.items():
+        word, detail = ("drained", f": {reason}") if reason else ("away", "")
+        yield wording.nodes_that(nodes, f"is {word}", f"are {word}") + _names(cycle, nodes) + detail
     nodes = candidate.nodes & cycle.capacity.up
     closed = nodes & ~cycle.open_to(candidate, duration_us)
     window = own and not own.flex and next_window(own, cycle.now_us + duration_us - 1)

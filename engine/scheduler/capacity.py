@@ -10,7 +10,7 @@ from rota.engine.scheduler.site import POOL_FIELD, Site
 from rota.engine.scheduler.vectors import NEVER, members
 from rota.engine.syntax.amounts import is_gpu, with_totals
 from rota.events.model import CPUS, DAY_US, GPU, SECOND_US, Share
-from rota.projections.state import Run, State
+from rota.projections.state import Node, Run, State
 
 if TYPE_CHECKING:
     from rota.engine.scheduler.plan import Plan
@@ -27,6 +27,7 @@ class Capacity:
         self._site, self._state = site, state
         self.free = site.capacity.copy()
         self.up = 0
+        """Nodes that are neither away nor drained."""
         self.open = 0
         """Nodes that are up and have a free CPU."""
         self.runs_on: list[dict[int, tuple[Run, int]]] = [{} for _ in site.capacity]
@@ -42,12 +43,12 @@ class Capacity:
         self._first_end_us = [NEVER] * len(site.capacity)
 
         for node in state.nodes.values():
-            self.set_up(node.name, node.away_since_us is None)
+            self.review(node)
         for run in state.runs.values():
             self.add(run, state.jobs[run.job_id].user)
 
-    def set_up(self, name: str, up: bool) -> None:
-        node = self._site.numbers[name]
+    def review(self, record: Node) -> None:
+        node, up = self._site.numbers[record.name], record.takes_jobs
         self.up = self.up & ~(1 << node) | up << node
         self._freed |= 1 << node
         self._recount(node)

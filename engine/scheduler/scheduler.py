@@ -93,11 +93,13 @@ class Scheduler:
             self._site_changed()
         elif isinstance(event, ev.NodeJoined | ev.NodeLeft):
             if indexes := self._built():
-                indexes.capacity.set_up(event.node, isinstance(event, ev.NodeJoined))
+                indexes.capacity.review(self._state.nodes[event.node])
         elif not isinstance(event, ev.JobsRetired):
             self._site_changed()
             if isinstance(event, ev.ConfigApplied):
                 self._configure(event.time_us)
+            for name in event.nodes if isinstance(event, ev.NodesRemoved) else ():
+                del self._hardware[name]
 
     def review(self, job: Job, now_us: int) -> None:
         """Put it in the queue or take it out, according to whether it is free to start."""

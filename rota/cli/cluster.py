@@ -60,7 +60,7 @@ def nodes(arguments: list[str]) -> None:
         print_json(found)
         return
     print_table(
-        ("NODE", "STATE", "CPUS", "MEMORY", "GPUS", "OTHER", "PARTITIONS", "FEATURES"),
+        ("NODE", "STATE", "CPUS", "MEMORY", "GPUS", "OTHER", "PARTITIONS", "FEATURES", "REASON"),
         (
             (
                 node["name"],
@@ -75,6 +75,7 @@ def nodes(arguments: list[str]) -> None:
                 ),
                 ",".join(node["partitions"]),
                 ",".join(node["features"]),
+                node["reason"],
             )
             for node in found
         ),

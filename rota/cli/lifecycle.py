@@ -183,7 +183,7 @@ def _cancel_all(client: Client) -> None:
     deadline = time.monotonic() + kill_wait_s + CANCEL_EXTRA_WAIT_S
     while client.get("/v1/jobs"):
         client.send("CancelAll")
-        can_end = any(node["state"] not in ("idle", "away") for node in client.get("/v1/nodes"))
+        can_end = any(node["used"] and node["state"] != "away" for node in client.get("/v1/nodes"))
         if not can_end or time.monotonic() > deadline:
             jobs = client.get("/v1/jobs")[:10]
             warn(

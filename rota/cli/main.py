@@ -22,6 +22,7 @@ COMMANDS = {
     "requeue": ("changes", "run jobs again from the top"),
     "update": ("submit", "change a pending job, with sbatch's options"),
     "nodes": ("cluster", "list the nodes"),
+    "node": ("node", "drain, down, resume or remove nodes"),
     "reservation": ("reservations", "list, create or delete reservations"),
     "config": ("config", "show, check or apply the configuration"),
     "schedule": ("cluster", "run a scheduling pass now"),

@@ -7,9 +7,11 @@ import signal
 import socket
 import uuid
 from contextlib import closing
+from functools import partial
 
 from rota import logs
 from rota.cli.common import argument_type, parser_for
+from rota.client import Client
 from rota.errors import RotaError
 from rota.home import Home
 from rota.units import parse_count, parse_mib
@@ -161,4 +163,5 @@ def agent(arguments: list[str]) -> None:
     name = options.name or own_name
     suffix = "" if name == own_name else f".{name}"
     home, settings = _enter(f"agent{suffix}", options)
-    uvloop.run(run_agent(home, name, f"keeper{suffix}", hardware, settings["id"]))
+    find_leader = partial(Client(home, retry_for_s=0).get, "/v1/leader")
+    uvloop.run(run_agent(home, name, f"keeper{suffix}", hardware, settings["id"], find_leader))

@@ -50,6 +50,7 @@ class Api:
             "POST /v1/requests": self._requests,
             "POST /v1/wait": self._wait,
             "GET /v1/status": self._status,
+            "GET /v1/leader": lambda request: self._ask(cluster.leader_address),
             "GET /v1/nodes": lambda request: self._ask(cluster.nodes),
             "GET /v1/reservations": lambda request: self._ask(cluster.reservations),
             "GET /v1/config": lambda request: self._ask(cluster.configuration),

@@ -41,6 +41,7 @@ def nodes(reader: Reader) -> list[dict[str, Any]]:
                 "partitions": [
                     key for key, each in site.partition_nodes.items() if each >> number & 1
                 ],
+                "reason": node.drained_for,
                 "away_since": moment(node.away_since_us),
             }
         )
@@ -51,6 +52,8 @@ def _node_state(node: Node, cpus: int) -> str:
     if node.away_since_us is not None:
         return "away"
     used = node.used.get(CPUS, 0)
+    if node.drained_for:
+        return "draining" if used else "drained"
     return "idle" if not used else "mixed" if used < cpus else "allocated"
 
 

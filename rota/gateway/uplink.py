@@ -4,14 +4,11 @@ import asyncio
 import itertools
 import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from rota.engine.controller.protocol import Answer, Call
-from rota.engine.wire import Link
+from rota.engine.wire import Link, reach_leader
 from rota.errors import Unavailable
 from rota.events.requests import AnyRequest, Reply
-
-RECONNECT_S = 0.05
 
 
 class Uplink:
@@ -40,7 +37,7 @@ class Uplink:
 
     async def stay_connected(self) -> None:
         while True:
-            link = self._link = await self._connect()
+            link = self._link = await reach_leader(self._local_address, self._find_leader)
             for call, _ in self._unanswered.values():
                 link.send(call)
             async for answer in link.receive(Answer):
@@ -48,13 +45,3 @@ class Uplink:
                 if waiting and not waiting.done():
                     waiting.set_result(answer.replies)
             self._link = None
-
-    async def _connect(self) -> Link:
-        """This machine's controller first, so that writes do not depend on the views."""
-        while True:
-            with suppress(OSError):
-                return await Link.connect(self._local_address)
-            with suppress(OSError, Unavailable):
-                async with asyncio.timeout(1):
-                    return await Link.connect(await self._find_leader())
-            await asyncio.sleep(RECONNECT_S)

@@ -47,7 +47,7 @@ class Board:
 
     def open_nodes(self, candidate, start_us, end_us):
         own, site = candidate.reservation, self.site
-        up = site.among(name for name, node in self.state.nodes.items() if not node.away_since_us)
+        up = site.among(name for name, node in self.state.nodes.items() if node.takes_jobs)
         if own and not own.flex:
             window = next_window(own, start_us)
             if not (window and window.start_us <= start_us and end_us <= window.end_us):

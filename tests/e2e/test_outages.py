@@ -91,6 +91,8 @@ def test_two_controllers_never_both_commit(cluster, kafka, redis, tmp_path):
         assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
         submitted = [event for event in events if event["type"] == "JobSubmitted"]
         assert [event["epoch"] for event in submitted] == [1, 1, 2, 2]
+        cluster.run("release", 1)  # The first directory's agent has followed the lead.
+        assert second.wait("1")["state"] == "COMPLETED"
         second.run("verify")
 
 

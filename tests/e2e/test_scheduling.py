@@ -167,6 +167,21 @@ def test_reservations(cluster):
     assert cluster.wait(outside)["state"] == "COMPLETED"
 
 
+def test_taking_nodes_out_of_service(cluster):
+    job = cluster.submit("sleep 60", "-pgpu")
+    cluster.run("node", "drain", "g1", "--reason", "new fan")
+    assert [(n["state"], n["reason"]) for n in cluster.json("nodes") if n["name"] == "g1"] == [
+        ("draining", "new fan")
+    ]
+    cluster.run("node", "down", "g1", "--reason", "smoke")
+    eventually(lambda: cluster.show(job)["nodes"] == "g2")
+    cluster.run("node", "resume", "g1")
+    cluster.add_node("visitor").terminate()
+    eventually(lambda: cluster.node_states()["visitor"] == "away")
+    cluster.run("node", "remove", "visitor")
+    assert cluster.node_states() == {"g1": "idle", "g2": "mixed", HOST: "idle"}
+
+
 def test_show_gives_the_factors_of_priority(cluster):
     found = cluster.show(cluster.submit("true", "--hold", "--nice=7"))
     assert found["priority_factors"].keys() >= {"age", "fair_share", "partition", "qos", "size"}
