@@ -104,11 +104,10 @@ def test_history_changes_the_order(limit_s, restarts):
     assert order_of_starts(cluster, *jobs) == [1, 0]
 
 
-def test_estimate_follows_the_latest_runs_with_the_same_limit():
+def test_estimate_follows_the_runs_with_the_same_limit():
     quick, slow, quick_with_other_limit = (60, HOUR), (HOUR, HOUR), (120, 2 * HOUR)
     assert estimate_run_s((), HOUR) == pytest.approx(HOUR)
     assert estimate_run_s((quick,) * 16, HOUR) < 2 * MINUTE
-    assert estimate_run_s((slow, quick), HOUR) < estimate_run_s((quick, slow), HOUR)
     assert estimate_run_s((slow, quick), HOUR) < estimate_run_s(
         (slow, quick_with_other_limit), HOUR
     )
@@ -147,13 +146,22 @@ def test_backfilling_goes_by_the_limit_and_not_by_the_estimate():
     assert cluster.state_of(might_overrun) == "PENDING"
 
 
-@pytest.mark.parametrize(("part", "state"), [(1, "RUNNING"), (1.5, "PENDING")])
-def test_second_job_in_line_gets_a_slot_once_it_is_late(part, state):
+@pytest.mark.parametrize(("limit_s", "state"), [(HOUR, "RUNNING"), (DAY, "PENDING")])
+def test_blocked_job_is_delayed_only_by_jobs_that_end_within_the_patience(limit_s, state):
     cluster = responsive()
+    cluster.submit(tasks=2, time_limit_s=10 * MINUTE)
+    cluster.submit(tasks=4, time_limit_s=HOUR)
+    assert cluster.state_of(cluster.submit(time_limit_s=limit_s)) == state
+
+
+@pytest.mark.parametrize(("hours", "state"), [(7, "RUNNING"), (9, "PENDING")])
+def test_second_job_in_line_gets_a_slot_once_it_nears_the_longest_wait(hours, state):
+    cluster = responsive(settings={"max_patience_s": MIN_PATIENCE_S})
+    order_of_starts(cluster, {}, blocked_for=10 * HOUR)
     cluster.submit(tasks=2, time_limit_s=DAY)
     cluster.submit(tasks=3, time_limit_s=HOUR)
     cluster.submit(tasks=4, time_limit_s=HOUR)
-    cluster.advance(part * MIN_PATIENCE_S)
+    cluster.advance(hours * HOUR)
     delays_only_the_second = cluster.submit(time_limit_s=2 * DAY)
     assert cluster.state_of(delays_only_the_second) == state
 

@@ -26,22 +26,22 @@ from rota.projections.state import Job, Run, State, owner_key
 
 # The patience is the lesser of two measures. The first keeps it short where jobs seldom wait. The
 # second stops it from feeding on the waits that it has itself allowed.
-_PART_OF_LONGEST_WAIT = 0.7
-_PATIENCE_PER_TYPICAL_RUN = 3.5
+_PART_OF_LONGEST_WAIT = 0.8
+_PATIENCE_PER_TYPICAL_RUN = 3
 # A wide job has still to wait for the nodes to drain once it has a slot, so it gets one sooner.
-_PATIENCE_LOST_AT_FULL_WIDTH = 0.9
+_PATIENCE_LOST_AT_FULL_WIDTH = 0.8
+_WIDTH_EXPONENT = 0.7
 
 # As parts of the patience.
 _BRIEF_LIMIT = 1 / 50
-_URGENT_ESTIMATE = 1 / 500
+_URGENT_ESTIMATE = 1 / 300
 
 # Each further slot leaves more nodes idle, so only the jobs that set the longest wait get one.
 _SLOTS_PER_NODE_WHEN_LATE = 3
 
-# How much a past run counts in an estimate, next to the latest with the same time limit.
-_WEIGHT_PER_LATER_RUN = 0.8
+# How much a past run counts in an estimate, next to one with the same time limit.
 _WEIGHT_OF_OTHER_LIMIT = 0.25
-_WEIGHT_OF_LIMIT_ITSELF = 0.1
+_WEIGHT_OF_LIMIT_ITSELF = 0.2
 _SHORTEST_RUN_S = 10
 _GUESS_WITHOUT_LIMIT_S = 3600
 
@@ -60,7 +60,9 @@ class Stage(IntEnum):
     OVERDUE = 2
     URGENT = 3
     """So short that it is worth holding nodes idle for."""
-    ORDINARY = 4
+    BLOCKED = 4
+    """Lacks room. Its slot is deferred, so it stops only jobs that would outlast the patience."""
+    ORDINARY = 5
     """Holds no slot against its equals."""
 
 
@@ -153,10 +155,12 @@ class Standing(NamedTuple):
 
     precedence: Rank
     """Expedited, has a reservation, partition tier. No estimate or wait outweighs it."""
-    cost: float
+    estimate_s: float
     patience_us: float
+    deferral_us: int
     is_brief: bool
-    is_urgent: bool
+    stage: Stage
+    """Until it is overdue."""
 
 
 class Line:
@@ -172,33 +176,40 @@ class Line:
         self._ordinary_points: int | None = None
 
     def for_slot(self, job: Job, candidate: Candidate) -> tuple[Rank, Stage, float]:
-        precedence, cost, patience_us, _, is_urgent = self._standing(job, candidate)
-        due_us = job.eligible_us + patience_us
+        standing = self._standing(job, candidate)
+        precedence, due_us = standing.precedence, job.eligible_us + standing.patience_us
         if due_us <= self._now_us:
-            is_starving = self._overdue_s(job, patience_us) >= self._patience_s
+            # Each start of an array's task resets this: an array that gets on is not starving.
+            overdue_us = self._now_us - max(due_us, job.last_started_us)
+            is_starving = overdue_us >= self._patience_s * SECOND_US
             return precedence, Stage.STARVING if is_starving else Stage.OVERDUE, due_us
-        if is_urgent:
-            return precedence, Stage.URGENT, -(self._now_us - job.eligible_us + SECOND_US) / cost
-        return precedence, Stage.ORDINARY, cost
+        stage = standing.stage
+        return precedence, stage, due_us if stage is Stage.BLOCKED else standing.estimate_s
 
     def for_backfill(self, job: Job, candidate: Candidate) -> tuple[Rank, Stage, float]:
-        precedence, cost, _, is_brief, _ = self._standing(job, candidate)
-        return precedence, Stage.BRIEF if is_brief else Stage.ORDINARY, cost
+        standing = self._standing(job, candidate)
+        stage = Stage.BRIEF if standing.is_brief else Stage.ORDINARY
+        return standing.precedence, stage, standing.estimate_s
 
     def to_start(self, job: Job, candidate: Candidate) -> Rank:
-        return min(self.for_slot(job, candidate), self.for_backfill(job, candidate))
+        for_slot, for_backfill = self.for_slot(job, candidate), self.for_backfill(job, candidate)
+        return for_backfill if for_slot[1] is Stage.BLOCKED else min(for_slot, for_backfill)
 
     def is_late(self, job: Job, candidate: Candidate) -> bool:
-        """Well overdue, and near the longest wait. Under a heavy load most jobs are overdue."""
-        return (
-            self._now_us - job.eligible_us >= self._long_wait_s * SECOND_US
-            and self._overdue_s(job, self._standing(job, candidate).patience_us)
-            >= self._patience_s / 2
-        )
+        """Overdue, and near the longest wait. Under a heavy load most jobs are overdue."""
+        late_us = max(self._long_wait_s * SECOND_US, self._standing(job, candidate).patience_us)
+        return self._now_us - max(job.eligible_us, job.last_started_us) >= late_us
 
-    def _overdue_s(self, job: Job, patience_us: float) -> float:
-        """Each start of an array's task resets it: an array that gets on is not starving."""
-        return (self._now_us - max(job.eligible_us + patience_us, job.last_started_us)) / SECOND_US
+    def deferred_until_us(self, entry: Entry) -> int:
+        return entry.job.eligible_us + self._standing(entry.job, entry.candidate).deferral_us
+
+    def nodes_wanted_after(self, precedence: Rank) -> int:
+        """By the classes ranked so far, which is all of them once a walk has begun."""
+        nodes = 0
+        for (candidate, _, _), standing in self._standings.items():
+            if standing.precedence > precedence:
+                nodes |= candidate.nodes
+        return nodes
 
     def _standing(self, job: Job, candidate: Candidate) -> Standing:
         key = (candidate, job.spec.nice, job.expedited)
@@ -216,14 +227,20 @@ class Line:
         favour = self._favour(job, candidate, -rank[3])
         # Where jobs have no limits, nothing bounds the delay from one that is let past.
         least_s = self._min_patience_s if limit_s else min(self._min_patience_s, estimate_s)
-        patience_s = self._learned_patience_s * (1 - _PATIENCE_LOST_AT_FULL_WIDTH * width)
+        part_kept = 1 - _PATIENCE_LOST_AT_FULL_WIDTH * width**_WIDTH_EXPONENT
+        patience_s = max(self._learned_patience_s * part_kept, least_s)
         scale_s = self._patience_s * favour
+        if estimate_s < _URGENT_ESTIMATE * scale_s:
+            stage = Stage.URGENT
+        else:
+            stage = Stage.ORDINARY if cycle.capacity.may_fit(candidate.shape) else Stage.BLOCKED
         return Standing(
             precedence=rank[:3],
-            cost=estimate_s * sqrt(width) / favour,
-            patience_us=max(patience_s, least_s) * SECOND_US / favour,
+            estimate_s=estimate_s / favour,
+            patience_us=patience_s * SECOND_US / favour,
+            deferral_us=int(self._patience_s * SECOND_US / favour),
             is_brief=limit_s is not None and limit_s < _BRIEF_LIMIT * scale_s,
-            is_urgent=estimate_s < _URGENT_ESTIMATE * scale_s,
+            stage=stage,
         )
 
     def _favour(self, job: Job, candidate: Candidate, points: int) -> float:
@@ -251,7 +268,7 @@ class Sweep:
 
     def run(self) -> Iterator[Start | None]:
         current: Rank | None = None
-        has_let_brief_pass = False
+        has_let_brief_pass, contested = False, 0
         passed_over: list[Entry] = []
         for entry in self._cycle.queue(self._covered_last):
             is_covered, precedence, stage, *_ = entry.rank
@@ -267,14 +284,17 @@ class Sweep:
                     self._promise(waiting)
                     yield None
                 current, has_let_brief_pass, passed_over = precedence, False, []
+                contested = self._line.nodes_wanted_after(precedence)
             if stage > Stage.BRIEF and not has_let_brief_pass:
                 has_let_brief_pass = True
                 yield from self._backfill(before=(precedence, Stage.ORDINARY))
             yield from self._start(entry)
-            if stage is Stage.ORDINARY:
-                passed_over.append(entry)
-            else:
+            if stage < Stage.BLOCKED:
                 self._promise(entry)
+            elif stage is Stage.BLOCKED and not entry.candidate.nodes & contested:
+                self._promise(entry, self._line.deferred_until_us(entry))
+            else:
+                passed_over.append(entry)
         yield from self._backfill()
 
     def _covered_last(self, job: Job, candidate: Candidate) -> Rank:
@@ -287,8 +307,11 @@ class Sweep:
             return False
         return not (candidate.nodes & self._with_at_most[-1] and self._line.is_late(job, candidate))
 
-    def _promise(self, entry: Entry) -> None:
-        if not self._is_covered(entry.job, entry.candidate) and self._cycle.reserve(entry):
+    def _promise(self, entry: Entry, from_us: int = 0) -> None:
+        if self._is_covered(entry.job, entry.candidate):
+            return
+        if slot := self._cycle.next_slot(entry, from_us):
+            self._cycle.book(slot)
             before, others = self._with_at_most, ~entry.candidate.nodes
             self._with_at_most = [
                 nodes & others | fewer for fewer, nodes in zip([0, *before], before, strict=False)
@@ -308,18 +331,15 @@ class Sweep:
 
 @lru_cache(maxsize=4096)
 def estimate_run_s(recent: tuple[tuple[int, int], ...], limit_s: int | None) -> float:
-    """Each recent run suggests the same part of this limit as it used of its own.
+    """From the owner's recent run times, cut to this limit.
 
     A job's claim to go first grows with the mean of 1 / run time, and the delay that it causes with
     the mean run time. So the estimate lies midway between the harmonic and the arithmetic mean.
     """
     guesses = [(_WEIGHT_OF_LIMIT_ITSELF, float(limit_s or _GUESS_WITHOUT_LIMIT_S))]
-    for later_runs, (run_s, its_limit_s) in enumerate(reversed(recent)):
-        weight = _WEIGHT_PER_LATER_RUN**later_runs
-        if its_limit_s != (limit_s or 0):
-            weight *= _WEIGHT_OF_OTHER_LIMIT
-        guess_s = run_s * limit_s / its_limit_s if limit_s and its_limit_s else run_s
-        guesses.append((weight, min(guess_s, limit_s or guess_s)))
+    for run_s, its_limit_s in recent:
+        weight = 1 if its_limit_s == (limit_s or 0) else _WEIGHT_OF_OTHER_LIMIT
+        guesses.append((weight, min(run_s, limit_s or run_s)))
     return sqrt(
         sum(weight * max(guess_s, _SHORTEST_RUN_S) for weight, guess_s in guesses)
         / sum(weight / max(guess_s, _SHORTEST_RUN_S) for weight, guess_s in guesses)
