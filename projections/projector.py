@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from rota.errors import Unavailable
 from rota.events.log import Log
@@ -36,6 +36,7 @@ class Projector:
         self._on_progress = on_progress
         self._stopping = False
         self._snapshot_seq = 0
+        self._distrusted: set[int] = set()
         self.caught_up = threading.Event()
         """Set once the views have first shown the whole log."""
         self.hurry = threading.Event()
@@ -46,13 +47,13 @@ class Projector:
         self._stopping = True
         self.hurry.set()
 
-    def catch_up(self) -> int:
-        """Bring the views to the end of the log, and return its number."""
+    def rebuild(self) -> int:
+        """Make the views and snapshots again from the events alone. Returns how many there are."""
+        self._distrusted = {seq for seq, _ in self._log.snapshots()}
+        self._views.clear()
         while True:
-            try:
+            with suppress(_ViewsLost):
                 return self._project(keep_following=False)
-            except _ViewsLost:
-                continue
 
     def follow(self) -> None:
         """Until stopped. It outlasts any outage of either store."""
@@ -68,7 +69,7 @@ class Projector:
     def _project(self, keep_following: bool) -> int:
         position, _ = self._views.read({})
         self._snapshot_seq = next((seq for seq, _ in self._log.snapshots()), 0)
-        writer = RowWriter(latest_snapshot(self._log, position))
+        writer = RowWriter(latest_snapshot(self._log, 0 if self._distrusted else position))
         with closing(self._log.reader(writer.state.seq)) as reader:
             for records in reader.drain():
                 self._apply(writer, records)
@@ -89,6 +90,8 @@ class Projector:
         after_seq = state.seq
         for record in records:
             writer.apply(decode_next(record, state.seq), record)
+            if state.seq in self._distrusted:
+                self._log.save_snapshot(state.seq, encode_snapshot(state))
         if records:
             position = self._views.write(after_seq, state.seq, writer.take_changes())
         else:

@@ -1,12 +1,13 @@
 """The agent's state machine, and the keeper's journal."""
 
+import asyncio
 import errno
 import os
 
 import msgspec
 import pytest
 
-from rota.engine.agent import journal
+from rota.engine.agent import journal, keeper
 from rota.engine.agent.journal import Begun, Forgotten, Journal
 from rota.engine.agent.launch import Host
 from rota.engine.agent.machine import AgentMachine, StaleOrders
@@ -63,7 +64,7 @@ def test_the_journal_survives_its_keeper_and_a_torn_note(tmp_path):
     path = tmp_path / "journal"
     first = Journal(path)
     first.note([Begun([KEY, OTHER, (8, 0, 1)]), Exited(KEY, 5, 3), Forgotten([OTHER])])
-    path.write_bytes(path.read_bytes() + b"\0\0\0\x09\x93")
+    path.write_bytes(path.read_bytes() + (9).to_bytes(8) + b"\x93")
     second = Journal(path)
     assert (second.spool_id, second.attempts) == (
         first.spool_id,
@@ -100,3 +101,33 @@ def test_the_journal_stays_small_and_recovers_from_a_full_disk(tmp_path, monkeyp
             notes.note([Exited(KEY, 5)])
     notes.sync()
     assert Journal(path).facts() == [Exited(KEY, 5)]
+
+
+def test_a_script_is_written_anew_after_a_restart_or_a_failure():
+    agent = machine(Exited(KEY, 5, lost=True))
+    todo = agent.on_orders(orders((7, 0, 2), forget=[KEY]))
+    assert (todo.write_scripts, todo.delete_scripts) == ({7: b"#!x"}, [])
+    agent.on_script_failure(todo, 7, "no space")
+    assert "no space" in todo.commands.spawn[0].error
+    assert agent.on_orders(orders(OTHER)).write_scripts == {7: b"#!x"}
+
+
+def test_a_keeper_stays_until_its_exits_are_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "FIRST_AGENT_WAIT_S", 0)
+    monkeypatch.setattr(keeper, "SYNC_AFTER_S", 0.01)
+    notes = Journal(tmp_path / "journal")
+    notes.note([Exited(KEY, 5, 3)])
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async def scenario():
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fdatasync", full)
+            running = asyncio.ensure_future(keeper.Keeper(notes).run(str(tmp_path / "socket")))
+            await asyncio.sleep(0.1)
+            assert not running.done()
+        await running
+
+    asyncio.run(scenario())
+    assert Journal(tmp_path / "journal").facts() == [Exited(KEY, 5, 3)]

@@ -14,7 +14,8 @@ from pathlib import Path
 from rota.engine.agent.launch import Host
 from rota.engine.agent.machine import AgentMachine, Instructions, StaleOrders
 from rota.engine.agent.protocol import Orders, Report
-from rota.engine.wire import Link, reach_leader
+from rota.engine.leader_links import leader_links
+from rota.engine.wire import Link
 from rota.errors import RotaError, Unavailable
 from rota.events.model import Hardware
 from rota.home import Home, user_name
@@ -80,10 +81,8 @@ class _Agent:
             self._controller.send(report)
 
     async def follow_controller(self, local_address: str, find_leader: Callable[[], str]) -> None:
-        while True:
-            link = self._controller = await reach_leader(
-                local_address, lambda: asyncio.to_thread(find_leader)
-            )
+        async for link in leader_links(local_address, lambda: asyncio.to_thread(find_leader)):
+            self._controller = link
             link.send(self._machine.join())
             try:
                 async for orders in link.receive(Orders):
@@ -100,15 +99,14 @@ class _Agent:
 
     def _carry_out(self, todo: Instructions) -> None:
         for job_id, script in todo.write_scripts.items():
+            path = f"{self._scripts}/{job_id}"
             try:
-                with open(f"{self._scripts}/{job_id}", "wb", opener=_executable) as file:
+                # Tasks that an earlier agent started may still be reading the old file.
+                with open(f"{path}.new", "wb", opener=_executable) as file:
                     file.write(script)
+                os.replace(file.name, path)
             except OSError as error:
-                for order in todo.commands.spawn:
-                    if order.key[0] == job_id:
-                        order.error = f"the node cannot store its script: {error.strerror}"
-                with suppress(OSError):  # Later tasks must not run half a script.
-                    os.unlink(f"{self._scripts}/{job_id}")
+                self._machine.on_script_failure(todo, job_id, str(error.strerror))
         self._keeper.send(todo.commands)
         for job_id in todo.delete_scripts:
             with suppress(FileNotFoundError):

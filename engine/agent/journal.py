@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from rota.engine.agent.protocol import Exited, Key, Started
-from rota.engine.wire import frame
+from rota.engine.wire import LENGTH_BYTES, frame
 from rota.home import replace_file
 
 REWRITE_AT_BYTES = 2**20
@@ -110,9 +110,9 @@ def _read(path: Path) -> Iterator[Note]:
     decode = msgspec.msgpack.Decoder(Note).decode
     at = 0
     while at < len(content):
-        end = at + 4 + int.from_bytes(content[at : at + 4])
+        end = at + LENGTH_BYTES + int.from_bytes(content[at : at + LENGTH_BYTES])
         try:
-            yield decode(content[at + 4 : end])
+            yield decode(content[at + LENGTH_BYTES : end])
         except msgspec.DecodeError:
             return
         at = end

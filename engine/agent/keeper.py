@@ -62,20 +62,33 @@ class Keeper:
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
         self._loop.call_later(FIRST_AGENT_WAIT_S, self._leave_if_idle)
         server = await asyncio.start_unix_server(self._serve, sock=sockets.listen(socket_path))
-        while await self._idle.wait() and (self._agent or self._by_key):
+        while await self._idle.wait() and not self._can_leave():
             self._idle.clear()
         server.close()
-        self._journal.close()
+
+    def _can_leave(self) -> bool:
+        if self._agent or self._by_key:
+            return False
+        try:
+            self._journal.close()
+        except OSError as error:  # Some exits may be known only here.
+            logger.warning("cannot write the spool: %s", error)
+            self._loop.call_later(SYNC_AFTER_S, self._leave_if_idle)
+            return False
+        return True
 
     def _end_orphans(self) -> None:
         """Only a parent learns an exit code, so what a dead keeper started cannot be adopted."""
+        attempts = self._journal.attempts
         keys = [
-            key
-            for key, facts in self._journal.attempts.items()
-            if not any(isinstance(fact, Exited) for fact in facts)
+            key for key in attempts if not any(isinstance(fact, Exited) for fact in attempts[key])
         ]
+        starts = [fact for key in keys for fact in attempts[key] if isinstance(fact, Started)]
+        sessions = processes.sessions_marked([self._mark(key) for key in keys])
+        sessions |= {each.pid for each in starts if processes.began_at(each.pid, each.at_us)}
         for _ in range(3):  # They may be forking.
-            processes.send(processes.marked([self._mark(key) for key in keys]), signal.SIGKILL)
+            for pids in processes.members(sessions).values():
+                processes.send(pids, signal.SIGKILL)
         error = "its node's keeper died, or the machine restarted"
         self._publish([Exited(key, _now_us(), lost=True, error=error) for key in keys])
 
@@ -123,7 +136,7 @@ class Keeper:
                 job.timers.append(
                     self._loop.call_later(delay_s, self._warn, job, order.warn_signal)
                 )
-        return Started(job.key, at_us, order.stdout, order.stderr)
+        return Started(job.key, at_us, order.stdout, order.stderr, job.pid)
 
     def _warn(self, job: _Job, number: int) -> None:
         if job.status is None:
@@ -160,10 +173,13 @@ class Keeper:
         sessions = processes.members(self._exited)
         facts: list[Started | Exited] = []
         for job in list(self._exited.values()):
-            if job.pid not in sessions:
+            rest = sessions.get(job.pid, ())
+            # A zombie whose parent has left the session might never be reaped.
+            is_over = all(map(processes.is_zombie, rest))
+            if is_over or not job.in_grace:
+                processes.send(rest, signal.SIGKILL)
+            if is_over:
                 facts.append(self._finish(job))
-            elif not job.in_grace:
-                processes.send(sessions[job.pid], signal.SIGKILL)
         self._publish(facts)
         if self._sweep_timer:
             self._sweep_timer.cancel()

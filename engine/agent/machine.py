@@ -29,6 +29,8 @@ class AgentMachine:
         self._attempts: dict[Key, list[Started | Exited]] = {fact.key: [] for fact in memory.facts}
         self.attempts_by_job = Counter(job_id for job_id, _, _ in self._attempts)
         self._templates: dict[int, tuple[object, Template]] = {}
+        self._scripts: set[int] = set()
+        """Written by this process. An older file may not have survived a power cut."""
         self.on_report(memory)
 
     def join(self) -> Join:
@@ -50,7 +52,8 @@ class AgentMachine:
             if launch.key not in self._attempts:
                 job_id = launch.key[0]
                 template = self._template(job_id, orders)
-                if job_id not in self.attempts_by_job:
+                if job_id not in self._scripts:
+                    self._scripts.add(job_id)
                     todo.write_scripts[job_id] = template.script
                 self._attempts[launch.key] = []
                 self.attempts_by_job[job_id] += 1
@@ -63,8 +66,16 @@ class AgentMachine:
                 if not self.attempts_by_job[key[0]]:
                     del self.attempts_by_job[key[0]]
                     self._templates.pop(key[0], None)
+                    self._scripts.discard(key[0])
                     todo.delete_scripts.append(key[0])
         return todo
+
+    def on_script_failure(self, todo: Instructions, job_id: int, cause: str) -> None:
+        """Only the tasks in hand fail: the next launch tries again."""
+        self._scripts.discard(job_id)
+        for order in todo.commands.spawn:
+            if order.key[0] == job_id:
+                order.error = f"the node cannot store its script: {cause}"
 
     def _template(self, job_id: int, orders: Orders) -> Template:
         brief = orders.briefs[job_id]

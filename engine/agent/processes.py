@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -91,12 +92,32 @@ def send(pids: Collection[int], *signals: int) -> None:
                 os.kill(pid, number)
 
 
-def marked(marks: Collection[bytes]) -> list[int]:
-    """The live processes that carry one of these marks, and the rest of their sessions."""
+def sessions_marked(marks: Collection[bytes]) -> set[int]:
+    """Those with a process that carries one of these marks."""
     wanted = {MARK + b"=" + mark for mark in marks}
     sessions = set()
     for pid in _all_pids() if marks else ():
         with suppress(OSError):
             if wanted.intersection(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
                 sessions.add(os.getsid(pid))
-    return [pid for pids in members(sessions).values() for pid in pids]
+    return sessions
+
+
+def _status(pid: int) -> list[bytes] | None:
+    """The fields of its `stat`, from the third."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return None
+
+
+def is_zombie(pid: int) -> bool:
+    """False for one that has just gone, since it may have forked first."""
+    return (status := _status(pid)) is not None and status[0] == b"Z"
+
+
+def began_at(pid: int, at_us: int) -> bool:
+    """Whether this pid is still the process that was spawned then."""
+    if not (status := _status(pid)):
+        return False
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - int(status[19]) / os.sysconf("SC_CLK_TCK")
+    return abs(time.time() - age_s - at_us / 1e6) < 1

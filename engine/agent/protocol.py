@@ -16,6 +16,7 @@ class Started(Fact):
     at_us: int
     stdout: str
     stderr: str
+    pid: int = 0
 
 
 class Exited(Fact):

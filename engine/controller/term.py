@@ -42,7 +42,7 @@ class Term:
         self._links: set[Link] = set()
         self._triggers = Triggers(self._mark_due)
         self._commit_thread = ThreadPoolExecutor(1, "commit")
-        self.has_committed = False
+        self.has_committed = self._is_over = False
         self._logged_errors: dict[str, str] = {}
 
     async def run(self) -> None:
@@ -54,6 +54,7 @@ class Term:
                 self._wake.clear()
                 await self._turn()
         finally:
+            self._is_over = True
             self._commit_thread.shutdown()  # The writer must not be closed in mid-commit.
             self._triggers.close()
             for link in self._links:
@@ -61,11 +62,15 @@ class Term:
 
     async def accept(self, action: Callable[[], None]) -> None:
         """Run it between two passes."""
-        await self._inbox.put(action)
-        self._wake.set()
+        if not self._is_over:
+            await self._inbox.put(action)
+            self._wake.set()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         link, node = Link(reader, writer), ""
+        if self._is_over:
+            link.close()
+            return
         self._links.add(link)
         async for message in link.receive(Call | Join | Report):
             if isinstance(message, Call):

@@ -1,6 +1,7 @@
 """Submit and update. A job that could never run is refused."""
 
 import math
+import posixpath
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from rota.events.model import JobSpec
 from rota.projections.arrays import parse_indices
 
 MAX_CANDIDATES = 256
+_KEEPERS_OWN_FILES = ("/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/")
 _FIXED_FIELDS = ("array", "hold", "command", "submit_directory", "submit_host")
 
 
@@ -63,6 +65,10 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
     site, config = catalogue.site, catalogue.site.config
     if not spec.directory.startswith("/"):
         raise Refusal("the job's directory must be an absolute path", "directory")
+    for field in ("stdin", "stdout", "stderr"):
+        if posixpath.normpath(getattr(spec, field)).startswith(_KEEPERS_OWN_FILES):
+            problem = "a batch job has no terminal to share: name a file"
+            raise Refusal(f"{problem} (without --error, both streams go to the output)", field)
     if spec.throttle and not spec.array:
         raise Refusal("only an array can have a throttle", "throttle")
     _check_clusters(context, spec)

@@ -71,8 +71,7 @@ def events(arguments: list[str]) -> None:
 def rebuild(arguments: list[str]) -> None:
     options = parser_for("rebuild").parse_args(arguments)
     with closing(_open_log()) as log, closing(_open_views(log)) as views:
-        views.clear()
-        seq = Projector(log, views).catch_up()
+        seq = Projector(log, views).rebuild()
     if options.json:
         print_json({"events": seq})
     else:
@@ -91,7 +90,7 @@ def verify(arguments: list[str]) -> int:
         lines = [
             *problems[:PROBLEMS_SHOWN],
             *more,
-            "`rota rebuild` restores the views from the log",
+            "`rota rebuild` restores the views and snapshots from the log",
         ]
         complain("error", "\n  ".join(["verification failed:", *lines]))
     else:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import IO, Any
 
 from rota.cli import roles
@@ -161,10 +161,15 @@ def down(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
     home = Home()
+    with home.exclusively("up") if os.path.isdir(home.run) else nullcontext():
+        _stop(home, options.cancel)
+
+
+def _stop(home: Home, cancel: bool) -> None:
     was_up = any(not role.startswith("keeper") for role in home.roles())
-    if options.cancel and was_up:
+    if cancel and was_up:
         _cancel_all(Client(home))
-    elif options.cancel and home.roles():
+    elif cancel and home.roles():
         raise RotaError("jobs are running, but the cluster is down: run `rota up --detach` first")
     stop_role(home, "supervisor", len(ROLES) * STOP_WAIT_S)
     _stop_roles(home, every=True)

@@ -6,14 +6,14 @@ import sys
 import time
 
 from rota.cli.common import parser_for
-from rota.cli.terminal import safe
+from rota.cli.terminal import complain, safe
 from rota.client import Client
 from rota.errors import RotaError
 
 FOLLOW_EVERY_S = 0.2
 
 
-def logs(arguments: list[str]) -> None:
+def logs(arguments: list[str]) -> int:
     parser = parser_for("logs", reports=False)
     parser.add_argument("job", metavar="JOB", help="an array prints each task's output in turn")
     parser.add_argument("-e", "--stderr", action="store_true", help="the error file instead")
@@ -22,17 +22,24 @@ def logs(arguments: list[str]) -> None:
     stream = "stderr" if options.stderr else "stdout"
     client = Client()
     printed: dict[str, int] = {}
+    unreadable: set[str] = set()
     while True:
         job = client.about(options.job, "?brief")
         paths = dict.fromkeys(part[stream] for part in job["parts"] or [job] if part[stream])
         for path in paths:
-            printed[path] = _print_rest(path, printed.get(path, 0), len(paths) > 1)
+            try:
+                printed[path] = _print_rest(path, printed.get(path, 0), len(paths) > 1)
+            except (FileNotFoundError, PermissionError) as error:
+                if path not in unreadable:
+                    complain("error", f"cannot read {path}: {error.strerror}")
+                unreadable.add(path)
         if job["ended"] or not options.follow:
             break
         time.sleep(FOLLOW_EVERY_S)
-    if not printed:
+    if not printed and not unreadable:
         cause = job["error"] or f"it is {job['state']}"
         raise RotaError(f"job {job['id']} has no output: {cause}")
+    return int(bool(unreadable))
 
 
 def _print_rest(path: str, offset: int, with_title: bool) -> int:

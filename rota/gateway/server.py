@@ -35,6 +35,7 @@ async def run_gateway(home: Home, log: Log, views: ViewStore) -> None:
     projector = threading.Thread(target=project, name="projector", daemon=True)
     projector.start()
     uplink = asyncio.create_task(api.uplink.stay_connected())
+    uplink.add_done_callback(lambda _: stop.set())  # Without it, writes would go unanswered.
     runner = web.AppRunner(
         api.application(), access_log=None, shutdown_timeout=0.1, handler_cancellation=True
     )

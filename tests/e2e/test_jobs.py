@@ -190,6 +190,24 @@ def test_what_a_script_leaves_behind_ends_with_it(cluster):
     assert not is_alive(int(cluster.read(f"slurm-{job}.out")))
 
 
+def test_a_zombie_does_not_keep_a_job_running(cluster):
+    job = cluster.submit("sh -c 'echo $$; sleep 0.1 & exec setsid sleep 60' & sleep 0.5", "--wait")
+    daemon = int(cluster.read(f"slurm-{job}.out"))
+    assert is_alive(daemon)
+    os.kill(daemon, 9)
+
+
+def test_output_cannot_go_to_the_keepers_own_files(cluster):
+    assert "name a file" in cluster.fails("submit", "-o", "/dev/stdout", "--wrap", "true")
+
+
+def test_logs_go_on_past_a_missing_file(cluster):
+    job = cluster.submit("echo task $SLURM_ARRAY_TASK_ID", "-a0-1", "--wait")
+    (cluster.work / f"slurm-{job}_0.out").unlink()
+    done = cluster.run("logs", job, status=1)
+    assert ("cannot read" in done.stderr, done.stdout.endswith("task 1\n")) == (True, True)
+
+
 def test_hold_and_release(cluster):
     job = cluster.submit("true", "--hold")
     assert [(each["id"], each["reason"]) for each in cluster.json("queue")] == [
@@ -297,6 +315,7 @@ def test_a_bad_job_id_gets_a_message(cluster, job):
         [{"type": "Explode"}],
         [{"type": "Submit"}],
         [{"type": "Cancel", "job": 7}],
+        [{"type": "Update", "job": "1", "changes": {"nice": 10**30}}],
         [{"type": "Schedule"}] * 1001,
     ],
 )

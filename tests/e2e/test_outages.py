@@ -78,21 +78,18 @@ def test_two_controllers_never_both_commit(cluster, kafka, redis, tmp_path):
         frozen = cluster.home.pid_of("controller")
         os.kill(frozen, signal.SIGSTOP)
         in_hand = cluster.start("submit", "--parsable", "--hold", "--wrap", "true")
-        eventually(lambda: os.path.exists(second.home.controller_socket))
-        second.kill("gateway")
-        second.start("gateway")
-        eventually(lambda: second.home.pid_of("gateway"))
-        ids.append(second.send("true", hold=True))
-        os.kill(frozen, signal.SIGCONT)
         ids.append(in_hand.communicate()[0].strip())
+        cluster.run("release", 1)  # The first directory's gateway and agent have followed the lead.
+        assert second.wait("1")["state"] == "COMPLETED"
+        os.kill(frozen, signal.SIGCONT)
+        eventually(lambda: "dropping the state" in cluster.messages())
+        ids.append(second.send("true", hold=True))
 
         assert ids == ["1", "2", "3", "4"]
         events = second.json("events")
         assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
         submitted = [event for event in events if event["type"] == "JobSubmitted"]
         assert [event["epoch"] for event in submitted] == [1, 1, 2, 2]
-        cluster.run("release", 1)  # The first directory's agent has followed the lead.
-        assert second.wait("1")["state"] == "COMPLETED"
         second.run("verify")
 
 

@@ -91,6 +91,8 @@ def test_start_up_uses_a_sound_snapshot_and_passes_over_a_damaged_one(fresh):
     fresh.kill("controller")
     fresh.run("release", held)
     assert fresh.wait(held)["state"] == "COMPLETED"
+    fresh.run("rebuild")
+    assert fresh.json("verify")["snapshots"] == 2
 
 
 @pytest.mark.parametrize(
@@ -167,7 +169,7 @@ def test_an_exit_is_spooled_when_even_the_keeper_has_left(fresh):
 
 def test_the_jobs_of_a_killed_keeper_are_ended_and_run_again_if_they_may(fresh):
     fresh.up(config=QUICK_KILL)
-    again, once = fresh.send(UNTIL_GO), fresh.send(UNTIL_GO, requeue=False)
+    again, once = fresh.send(UNTIL_GO), fresh.send(f"exec env -i sh -c '{UNTIL_GO}'", requeue=False)
     pids = eventually(lambda: len(found := fresh.read("started").split()) == 2 and found)
     fresh.kill("keeper")
     assert fresh.wait(once)["state"] == "NODE_FAIL"
