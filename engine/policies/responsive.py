@@ -108,7 +108,7 @@ class Responsive(Policy):
 
 
 class Experience:
-    """How long jobs wait and run here. A new one reads what the state still holds of that."""
+    """How long jobs wait and run here. A new one reads that from the state."""
 
     def __init__(self) -> None:
         self._has_read_state = False
@@ -128,9 +128,8 @@ class Experience:
         if not self._has_read_state:
             self._has_read_state = True
             self._outdated_owners.update(state.usage)
-            for job in state.ended.values():
-                if job.size == 1 and not job.drops:
-                    self.note_wait(job.last_started_us - job.eligible_us)
+            for usage in state.usage.values():
+                self.note_wait(usage.longest_wait_s * SECOND_US)
         return min(self.long_wait_s, _PATIENCE_PER_TYPICAL_RUN * self._typical_run_s(state))
 
     @property
@@ -312,6 +311,8 @@ class Sweep:
             return
         if slot := self._cycle.next_slot(entry, from_us):
             self._cycle.book(slot)
+            if not self._cycle.lacks_only_room(entry):
+                return  # It waits for the calendar, so it is not first in line for room.
             before, others = self._with_at_most, ~entry.candidate.nodes
             self._with_at_most = [
                 nodes & others | fewer for fewer, nodes in zip([0, *before], before, strict=False)

@@ -40,7 +40,7 @@ def test_tasks_start_in_order_as_far_as_there_is_room():
     assert cluster.states_of(job) == ["RUNNING"] * 3 + ["PENDING"] * 7
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 def test_a_throttle_limits_the_array_and_nobody_else(policy):
     cluster = Cluster({"n1": 8}, scheduler={"policy": policy})
     job = cluster.submit(array="0-15", throttle=4)

@@ -6,7 +6,7 @@ from rota.engine.scheduler.passes import Pass
 from rota.events.model import Trigger
 from tests.core.harness import DAY, HOUR, Cluster
 
-POLICIES = ["fifo", "easy", "backfill"]
+POLICIES = ["fifo", "easy", "backfill", "responsive"]
 
 
 def line(cluster):

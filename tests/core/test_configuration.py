@@ -81,7 +81,7 @@ def test_one_usable_partition_in_a_list_is_enough():
     assert cluster.run_of(cluster.submit(partitions=["a", "b"], time_limit_s=61)).partition == "b"
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 def test_a_user_at_their_limit_holds_nobody_else_up(policy):
     qos = [{"name": "normal", "max_running_per_user": 2}]
     cluster = Cluster(qos=qos, scheduler={"policy": policy})

@@ -93,7 +93,7 @@ def test_an_unknown_feature_is_refused_with_the_known_ones():
     assert "the cluster has a, b, c" in four_nodes().refusal(constraint="a&z").error
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 def test_a_preference_replaces_the_constraint_and_falls_back_at_once(policy):
     cluster = four_nodes(policy)
     cluster.submit(nodelist="n[2-3]")

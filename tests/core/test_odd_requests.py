@@ -59,7 +59,7 @@ def odd_request(rng):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ROTA_TEST_SEEDS", "12"))))
 def test_odd_requests_are_answered(seed):
-    workload = Workload(seed, ["fifo", "easy", "backfill"][seed % 3])
+    workload = Workload(seed, ["fifo", "easy", "backfill", "responsive"][seed % 4])
     cluster = workload.run(20)
     replies = []
     while len(replies) < 200:

@@ -222,7 +222,7 @@ class NotOnN1(Plugin):
         return "too big for it" if node == "n1" and resources["cpus"] > 1 else None
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 def test_stacked_plugins_hold_back_jobs_and_nodes(policy):
     cluster = with_plugins(policy, {"n1": 4, "n2": 4}, who=NotBob, where=NotOnN1)
     barred = [cluster.submit("bob", tasks=8), cluster.submit(name="no")]
@@ -231,7 +231,7 @@ def test_stacked_plugins_hold_back_jobs_and_nodes(policy):
     assert {cluster.state_of(job) for job in barred} == {"PENDING"}
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 def test_a_barred_job_does_not_cost_its_twin_its_place_in_line(policy):
     cluster = with_plugins(policy, who=NotBob)
     cluster.submit(time_limit_s=HOUR)

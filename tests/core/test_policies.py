@@ -35,7 +35,7 @@ def test_only_backfill_protects_the_second_in_line(policy, state):
     assert cluster.state_of(cluster.submit(time_limit_s=DAY)) == state
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 def test_a_blocked_partition_does_not_hold_up_another(policy):
     partitions = [{"name": "a", "nodes": "n1"}, {"name": "b", "nodes": "n2"}]
     cluster = with_policy(policy, {"n1": 1, "n2": 1}, partitions=partitions)
@@ -53,13 +53,14 @@ def test_licences_are_promised_like_nodes(policy):
     assert [cluster.state_of(long), cluster.state_of(short)] == ["PENDING", "RUNNING"]
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 @pytest.mark.parametrize("limit_s", [None, 10 * MINUTE])
 @pytest.mark.parametrize("someone_awaits_a_reservation", [False, True])
 def test_a_stream_of_small_jobs_does_not_starve_a_wide_one(
     policy, limit_s, someone_awaits_a_reservation
 ):
-    cluster = with_policy(policy, {"n1": 2, "n2": 2}, priority={"fair_share": 0})
+    settings = {"responsive": {"min_patience_s": 2 * MINUTE}} if policy == "responsive" else {}
+    cluster = with_policy(policy, {"n1": 2, "n2": 2}, priority={"fair_share": 0}, settings=settings)
     if someone_awaits_a_reservation:
         cluster.reserve("r", start=2000 * DAY)
         cluster.submit(reservations=["r"], time_limit_s=60)
@@ -72,7 +73,7 @@ def test_a_stream_of_small_jobs_does_not_starve_a_wide_one(
     assert cluster.state_of(wide) == "COMPLETED"
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 def test_a_job_that_waits_for_an_absent_node_holds_nobody_up(policy):
     cluster = with_policy(policy, {"n1": 1, "n2": 1})
     cluster.disconnect("n2")

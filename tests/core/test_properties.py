@@ -26,7 +26,7 @@ from tests.core.harness import DAY, MINUTE, PAYLOAD, job_spec
 from tests.core.naive import NAIVE
 from tests.core.workloads import Workload
 
-POLICIES = ("fifo", "easy", "backfill")
+POLICIES = ("fifo", "easy", "backfill", "responsive")
 seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("ROTA_TEST_SEEDS", "12"))))
 policies = pytest.mark.parametrize("policy", POLICIES)
 
@@ -136,7 +136,7 @@ def test_passes_that_pause_while_things_happen_break_nothing(policy, seed):
 
 
 @seeds
-@policies
+@pytest.mark.parametrize("policy", NAIVE)
 def test_the_shortcuts_start_the_same_jobs_as_a_naive_pass(policy, seed):
     rigid = policy != "fifo"
     quick = Workload(seed, policy, rigid=rigid).run(60)

@@ -11,7 +11,7 @@ from tests.core.harness import DAY, HOUR, MINUTE, Cluster, at
 BERLIN = "Europe/Berlin"
 
 
-@pytest.fixture(params=["fifo", "easy", "backfill"])
+@pytest.fixture(params=["fifo", "easy", "backfill", "responsive"])
 def cluster(request):
     return Cluster({"n1": 1, "n5": 1}, scheduler={"policy": request.param})
 

@@ -144,7 +144,7 @@ def completing_at_100(policy, **scheduler):
     return cluster
 
 
-@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill"])
+@pytest.mark.parametrize("policy", ["fifo", "easy", "backfill", "responsive"])
 class TestCompleteWait:
     def test_starts_resume_when_the_job_is_gone(self, policy):
         cluster = completing_at_100(policy, complete_wait_s=32)

@@ -110,7 +110,7 @@ def test_no_pass_runs_without_a_node_and_the_first_run_is_kept():
     assert not cluster.core.has_more_to_schedule
 
 
-@pytest.fixture(params=["fifo", "easy", "backfill"])
+@pytest.fixture(params=["fifo", "easy", "backfill", "responsive"])
 def paused(request):
     """Jobs 1 to 6 are queued for eight CPUs, and a pass has stopped after its first start."""
     cluster = Cluster({"n1": 4, "n2": 4}, scheduler={"policy": request.param})
