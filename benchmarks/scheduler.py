@@ -1,13 +1,14 @@
 """The `backfill` policy on a full cluster with a long, mixed queue, through the real core."""
 
 import argparse
+import gc
 import random
 import statistics
 import time
 
+from rota.cli.main import COLLECT_AFTER_OBJECTS
 from rota.engine import discovery
 from rota.engine.agent.protocol import Exited, Join, Started
-from rota.engine.controller.leadership import calm_collector
 from rota.engine.controller.term import PASS_SLICE_S
 from rota.engine.core import Core
 from rota.events import requests as rq
@@ -68,7 +69,7 @@ class Bench:
         for _ in range(jobs):
             self.submit(mixed_spec(self.chance, distinct))
         core.schedule()
-        calm_collector()
+        gc.freeze()  # As the controller does.
 
     def submit(self, spec):
         reply = self.core.handle(f"user{self.chance.randrange(USERS)}", rq.Submit(spec, PAYLOAD))
@@ -116,6 +117,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--small", action="store_true", help="leave out the tenfold cluster")
     options = parser.parse_args()
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     print("| Nodes | Pending | Classes | Pass, p50 | p99 ", end="")
     print("| Its whole search, p50 | p90 | Plan of all | Its slices, p99 | Longest |")
     print("|---" * 10 + "|")

@@ -52,6 +52,7 @@ def kafka(directory, tasks, runs):
 
 def slurm(directory, tasks, runs):
     home, extra = directory / "slurm", directory / "extra.conf"
+    directory.chmod(0o711)  # munged insists that anyone can reach its socket.
     extra.write_text(SLURM_FASTEST)
     environment = os.environ | {"SLURM_CONF": str(home / "slurm.conf")}
 

@@ -29,12 +29,6 @@ LEAD_CHECK_S = 0.5
 logger = logging.getLogger(__name__)
 
 
-def calm_collector() -> None:
-    """The state is large, long-lived and nearly free of cycles: walking it only makes pauses."""
-    gc.freeze()
-    gc.set_threshold(20_000)
-
-
 class Controller:
     def __init__(self, home: Home, settings: dict[str, str], config_path: str | None) -> None:
         self._home, self._settings = home, settings
@@ -70,7 +64,7 @@ class Controller:
         term = Term(core, Committer(log, writer))
         if self._config_path or not core.state.cluster.configured:
             self._apply_file(term, self._config_path)
-        calm_collector()
+        gc.freeze()  # The recovered state is long-lived, so the collector need not walk it again.
         logger.info("leading from event %d, in epoch %d", core.state.seq, core.state.cluster.epoch)
         listener = sockets.listen(self._home.controller_socket)
         server = await asyncio.start_unix_server(term.serve, sock=listener)

@@ -1,9 +1,13 @@
 """Finds the command's module, imports only that, and turns errors into one message."""
 
+import gc
 import os
 import sys
 
 from rota.errors import RotaError
+
+# Every role and command holds many small objects and hardly any cycles.
+COLLECT_AFTER_OBJECTS = 100_000
 
 COMMANDS = {
     "up": ("lifecycle", "start a whole cluster on this machine"),
@@ -38,6 +42,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = _run(sys.argv[1:])

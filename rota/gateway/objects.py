@@ -58,6 +58,8 @@ def tasks_that_ran(job: Job, tasks: Ranges) -> Ranges:
 
 def pending_parts(job: Job, pending: Ranges) -> list[Ranges]:
     """Split by why they wait. The last part is the nearest to starting, and speaks for them all."""
+    if not (job.held or job.blocked):
+        return [pending] if pending else []
     parts = []
     for subset in filter(None, (job.doomed, job.held, job.blocked)):
         parts.append(ranges.intersect(pending, subset))
