@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from rota.projections.projector import SNAPSHOT_EVERY_EVENTS
 from rota.projections.replay import latest_snapshot, recover
 from rota.projections.snapshots import encode_snapshot
 from rota.projections.views import Table
@@ -93,6 +94,19 @@ def test_start_up_uses_a_sound_snapshot_and_passes_over_a_damaged_one(fresh):
     assert fresh.wait(held)["state"] == "COMPLETED"
     fresh.run("rebuild")
     assert fresh.json("verify")["snapshots"] == 2
+
+
+def test_a_long_history_is_snapshotted_and_retired_by_itself(fresh):
+    first = fresh.up().send("true")
+    fresh.wait(first)
+    fresh.client.send_all([fresh.request("true", hold=True)] * (SNAPSHOT_EVERY_EVENTS // 2 + 1))
+    fresh.client.send("CancelAll")
+    assert fresh.client.get("/v1/jobs") == []
+    fresh.kill("controller")
+    assert "its script has been deleted" in fresh.fails("requeue", first)
+    assert fresh.wait(fresh.send("true", dependency=f"afterok:{first}"))["state"] == "COMPLETED"
+    assert [fresh.show(job)["state"] for job in (first, "2")] == ["COMPLETED", "CANCELLED"]
+    assert fresh.json("verify")["snapshots"] == 1
 
 
 @pytest.mark.parametrize(
