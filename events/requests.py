@@ -46,7 +46,7 @@ class Update(JobRequest):
 
 
 class CancelAll(Request):
-    pass
+    """As many as one commit can take. Repeat it until the queue is empty."""
 
 
 class Reconfigure(Request):

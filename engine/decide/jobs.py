@@ -1,5 +1,7 @@
 """Cancel, hold, release and requeue."""
 
+import itertools
+
 from rota.engine.decide.conditions import check_acyclic
 from rota.engine.decide.context import Context
 from rota.errors import Refusal
@@ -9,6 +11,8 @@ from rota.events.model import JobState, Ranges
 from rota.projections import ranges
 from rota.projections.state import Job, State
 
+MAX_CANCELLED_AT_ONCE = 20_000
+
 
 def cancel(context: Context, request: rq.Cancel) -> list[ev.Event]:
     job, tasks = context.select(request.job)
@@ -17,7 +21,8 @@ def cancel(context: Context, request: rq.Cancel) -> list[ev.Event]:
 
 def cancel_all(context: Context, request: rq.CancelAll) -> list[ev.Event]:
     jobs = context.state.jobs.values()
-    return [event for job in jobs for event in _cancel(context, job, (0, job.size))]
+    events = (event for job in jobs for event in _cancel(context, job, (0, job.size)))
+    return list(itertools.islice(events, MAX_CANCELLED_AT_ONCE))
 
 
 def _cancel(context: Context, job: Job, tasks: Ranges) -> list[ev.Event]:

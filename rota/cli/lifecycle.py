@@ -186,16 +186,15 @@ def _stop(home: Home, cancel: bool) -> None:
 def _cancel_all(client: Client) -> None:
     kill_wait_s = client.get("/v1/config")["config"]["jobs"]["kill_wait_s"]
     deadline = time.monotonic() + kill_wait_s + CANCEL_EXTRA_WAIT_S
-    while client.get("/v1/jobs"):
-        client.send("CancelAll")
-        can_end = any(node["used"] and node["state"] != "away" for node in client.get("/v1/nodes"))
-        if not can_end or time.monotonic() > deadline:
-            jobs = client.get("/v1/jobs")[:10]
-            warn(
-                f"job {job['id']} is cancelled, but {job['nodes']} has not ended it" for job in jobs
-            )
-            return
-        time.sleep(0.05)
+    while client.send("CancelAll") and (jobs := client.get("/v1/jobs")):
+        if all(job["state"] == "COMPLETING" for job in jobs):
+            nodes = client.get("/v1/nodes")
+            can_end = any(node["used"] and node["state"] != "away" for node in nodes)
+            if not can_end or time.monotonic() > deadline:
+                for job in client.get("/v1/jobs")[:10]:
+                    warn([f"job {job['id']} is cancelled, but {job['nodes']} has not ended it"])
+                return
+            time.sleep(0.05)
 
 
 def _stop_roles(home: Home, every: bool = False) -> None:

@@ -100,9 +100,8 @@ def test_a_long_history_is_snapshotted_and_retired_by_itself(fresh):
     first = fresh.up().send("true")
     fresh.wait(first)
     fresh.client.send_all([fresh.request("true", hold=True)] * (SNAPSHOT_EVERY_EVENTS // 2 + 1))
-    fresh.client.send("CancelAll")
-    assert fresh.client.get("/v1/jobs") == []
-    fresh.kill("controller")
+    fresh.run("down", "--cancel")
+    assert fresh.up().client.get("/v1/jobs") == []
     assert "its script has been deleted" in fresh.fails("requeue", first)
     assert fresh.wait(fresh.send("true", dependency=f"afterok:{first}"))["state"] == "COMPLETED"
     assert [fresh.show(job)["state"] for job in (first, "2")] == ["COMPLETED", "CANCELLED"]
