@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from rota.engine.discovery import load
-from rota.engine.policies.responsive import Responsive, estimate_run_s
+from rota.engine.policies.responsive import Responsive
+from rota.engine.policies.responsive.experience import estimate_run_s
 from rota.engine.simulator.run import simulate
 from rota.engine.simulator.swf import read_trace
 from rota.events import requests as rq
