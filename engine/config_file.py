@@ -19,7 +19,8 @@ _KEY = re.compile(r"""\s*([\w."'@:-]+)\s*=""")
 _VALIDATION = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$(.*)`)?", re.S)
 _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.S)
 _PLAIN_WORDS = {
-    r"Expected `str` matching regex .*": "expected a name of letters, digits and _.@-",
+    r"Expected `str` matching regex '\^\[\^\S*'": "expected text without NUL",
+    r"Expected `str` matching regex '\S*'": "expected a name of letters, digits and _.@-",
     r"Object missing required field": "missing key",
     r" \| null": "",
     r"`object`": "a table",
@@ -87,9 +88,14 @@ def _explain(message: str) -> tuple[str, str]:
         return str(unknown("key", key[1], keys, "")), f"{field}.{key[1]}".lstrip(".")
     if problem.startswith("Invalid enum value"):
         return f"expected one of {', '.join(sorted(_type_at(field).values))}", field
+    return in_plain_words(problem), field
+
+
+def in_plain_words(problem: str) -> str:
+    """One of msgspec's complaints."""
     for pattern, words in _PLAIN_WORDS.items():
         problem = re.sub(pattern, words, problem)
-    return problem, field
+    return problem
 
 
 def _type_at(field: str) -> Any:

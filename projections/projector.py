@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from rota.errors import Unavailable
-from rota.events.log import Log
+from rota.events.log import Log, Reader
 from rota.projections.replay import decode_next, latest_snapshot
 from rota.projections.rows import RowWriter
 from rota.projections.snapshots import encode_snapshot
@@ -71,21 +71,26 @@ class Projector:
         self._snapshot_seq = next((seq for seq, _ in self._log.snapshots()), 0)
         writer = RowWriter(latest_snapshot(self._log, 0 if self._distrusted else position))
         with closing(self._log.reader(writer.state.seq)) as reader:
-            for records in reader.drain():
-                self._apply(writer, records)
-            if position > writer.state.seq:  # The log was put back to an earlier copy.
-                self._views.clear()
-                raise _ViewsLost
+            self._reach_end(reader, writer, position)
             self.caught_up.set()
             while keep_following and not self._stopping:
-                self._apply(writer, records := reader.poll(IDLE_CHECK_S))
+                position = self._apply(writer, records := reader.poll(IDLE_CHECK_S))
+                if position > writer.state.seq:  # Another projector may simply be ahead.
+                    self._reach_end(reader, writer, position)
                 self.hurry.wait(min(len(records) * LINGER_PER_EVENT_S, MAX_LINGER_S))
                 self.hurry.clear()
-            for records in reader.drain():
-                self._apply(writer, records)
+            self._reach_end(reader, writer, position)
         return writer.state.seq
 
-    def _apply(self, writer: RowWriter, records: list[bytes]) -> None:
+    def _reach_end(self, reader: Reader, writer: RowWriter, known_position: int) -> None:
+        for records in reader.drain():
+            self._apply(writer, records)
+        if known_position > writer.state.seq:  # They show events that this log does not have.
+            self._views.clear()
+            raise _ViewsLost
+
+    def _apply(self, writer: RowWriter, records: list[bytes]) -> int:
+        """Returns the views' position."""
         state = writer.state
         after_seq = state.seq
         for record in records:
@@ -103,3 +108,4 @@ class Projector:
         if state.seq - self._snapshot_seq >= max(SNAPSHOT_EVERY_EVENTS, len(state.jobs)):
             self._log.save_snapshot(state.seq, encode_snapshot(state))
             self._snapshot_seq = state.seq
+        return position

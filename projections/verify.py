@@ -45,7 +45,9 @@ def verify(log: Log, views: ViewStore) -> Verdict:
         problems.append(f"the views are empty, and the log has {state.seq} events")
     elif position > state.seq or not _reaches(views, state.seq):
         problems.append(f"the views are at event {position}, and the log is at {state.seq}")
-    return Verdict(state.seq, sum(map(len, found.values())), len(snapshots), problems)
+    return Verdict(
+        state.seq, sum(map(len, found.values())), len(snapshots), list(dict.fromkeys(problems))
+    )
 
 
 def _reaches(views: ViewStore, seq: int) -> bool:

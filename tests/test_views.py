@@ -3,8 +3,11 @@
 import uuid
 
 import pytest
+from redis import Redis
 
-from rota.projections.views import Table
+from rota.errors import RotaError
+from rota.projections.rows import live_state, parse_history
+from rota.projections.views import Table, ViewError
 from rota.projections.views.redis import RedisViews
 from rota.projections.views.sqlite import SqliteViews
 
@@ -63,3 +66,20 @@ def test_another_logs_rows_are_never_seen(open_views):
     assert other.read({JOBS: None}) == (0, {JOBS: {}})
     other.write(0, 1, {JOBS: {"2": b"b"}})
     assert other.read({JOBS: None}) == (1, {JOBS: {"2": b"b"}})
+
+
+def test_junk_in_redis_counts_as_lost_or_asks_for_a_rebuild(redis):
+    views, outsider = RedisViews(redis.address, "junk", "log"), Redis.from_url(redis.address)
+    outsider.set("rota:{junk}:log:position", "abc")
+    assert views.read({})[0] == 0
+    assert views.write(0, 2, {}) == 2
+    outsider.set(f"rota:{{junk}}:log:{JOBS}", "not a hash")
+    with pytest.raises(ViewError, match="rota rebuild"):
+        views.read({JOBS: None})
+
+
+def test_a_row_that_cannot_be_read_says_how_to_mend_it():
+    with pytest.raises(RotaError, match="run `rota rebuild`"):
+        live_state(1, {JOBS: {"1": b"not JSON"}})
+    with pytest.raises(RotaError, match="run `rota rebuild`"):
+        parse_history({"1:1": b"bm8="})

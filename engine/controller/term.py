@@ -39,6 +39,7 @@ class Term:
         self._wake = asyncio.Event()
         self._held: list[tuple[Link, object]] = []
         self._agents: dict[str, Link] = {}
+        self._refused_agents: dict[Link, str] = {}
         self._links: set[Link] = set()
         self._triggers = Triggers(self._mark_due)
         self._commit_thread = ThreadPoolExecutor(1, "commit")
@@ -125,13 +126,15 @@ class Term:
         replies = [self.core.handle(call.user, request) for request in call.requests]
         for request, reply in zip(call.requests, replies, strict=True):
             if isinstance(request, rq.Inspect):
-                reply.warnings = tuple(self.notes)
+                reply.warnings = (*self.notes, *self._refused_agents.values())
             elif isinstance(request, rq.Reconfigure) and not reply.error:
                 self.notes = []
         self._held.append((link, Answer(call.number, replies)))
 
     def _on_join(self, link: Link, join: Join) -> None:
+        self._refused_agents.pop(link, None)
         if refusal := self.core.agents.join(join, self.core.now_us):
+            self._refused_agents[link] = f"an agent for {join.node} cannot join: {refusal.refusal}"
             self._held.append((link, refusal))
             return
         if self._agents.get(join.node, link) is not link:
@@ -143,6 +146,7 @@ class Term:
             self.core.agents.report(node, report.facts)
 
     def _on_close(self, link: Link, node: str) -> None:
+        self._refused_agents.pop(link, None)
         if self._agents.get(node) is link:
             del self._agents[node]
             self.core.agents.leave(node)

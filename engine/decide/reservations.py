@@ -48,6 +48,11 @@ def create(context: Context, request: rq.CreateReservation) -> list[ev.Event]:
     reservation = replace(reservation, nodes=tuple(site.names(nodes)))
     if reservation.repeat != "never":  # Only then can a job be too long for every gap.
         _warn_about_jobs(context, [*context.state.cluster.reservations.values(), reservation])
+        if any(
+            site.partition_nodes[each.name] & nodes and not (each.default_time_s or each.max_time_s)
+            for each in site.config.partitions
+        ):
+            context.warnings.append("other jobs can now use these nodes only with a time limit")
     return [ev.ReservationCreated(reservation)]
 
 

@@ -58,9 +58,10 @@ def _node_obstacles(cycle: Cycle, entry: Entry, duration_us: int) -> Iterator[st
         yield f"reservation {own.name} ends too soon for it"
     elif own and window and window.start_us > cycle.now_us:
         yield f"reservation {own.name} opens at {clock(window.start_us)}"
+    earliest_us = max(cycle.now_us, window.start_us if window else 0)
     for rival in cycle.calendar.rivals(own, closed):
-        window = next_window(rival, cycle.now_us)
-        if window and window.start_us < cycle.now_us + duration_us:
+        window = next_window(rival, earliest_us)
+        if window and window.start_us < earliest_us + duration_us:
             spell = f"reserved by {rival.name} from {' to '.join(map(clock, window))}"
             yield wording.nodes_that(
                 closed & cycle.calendar.nodes[rival.name], f"is {spell}", f"are {spell}"

@@ -100,7 +100,7 @@ class Calendar:
                 until_us = min(until_us, window.start_us - duration_us + 1)
                 continue
             nodes &= ~self.nodes[rival.name]
-            if fits_between_windows(rival, duration_us):
+            if duration_us <= longest_gap_us(rival):
                 until_us = min(until_us, window.end_us)
         return Opening(nodes, until_us)
 
@@ -109,7 +109,8 @@ class Calendar:
         return min((end if start <= now_us else start for start, end in windows), default=NEVER)
 
 
-def fits_between_windows(reservation: Reservation, duration_us: int) -> bool:
+def longest_gap_us(reservation: Reservation) -> int:
+    """No longer job can ever run between two of its windows."""
     if reservation.repeat == "never":
-        return True
-    return duration_us <= STEPS_US[reservation.repeat][1] - reservation.duration_s * SECOND_US
+        return NEVER
+    return STEPS_US[reservation.repeat][1] - reservation.duration_s * SECOND_US

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rota.engine.scheduler import wording
-from rota.engine.scheduler.calendar import Calendar, admits, fits_between_windows, next_window
+from rota.engine.scheduler.calendar import Calendar, admits, longest_gap_us, next_window
 from rota.engine.scheduler.capacity import UNLIMITED_US
 from rota.engine.scheduler.placement import place
 from rota.engine.scheduler.shape import Shape
@@ -192,10 +192,11 @@ class Catalogue:
         reasons = wording.unsuitable_nodes(shape, nodes) if nodes & ~shape.nodes else []
         usable = nodes & shape.nodes
         for rival in self.calendar.rivals(own, usable) if not confined else ():
-            if not ask.deadline_us and not fits_between_windows(rival, least_us):
-                closed = usable & self.calendar.nodes[rival.name]
+            closed, gap_us = usable & self.calendar.nodes[rival.name], longest_gap_us(rival)
+            if closed and not ask.deadline_us and least_us > gap_us:
                 usable &= ~closed
-                verb = f"reserved {rival.repeat} by {rival.name}, so it needs a shorter time limit"
+                limit = f"a time limit of at most {wording.duration(gap_us // SECOND_US)}"
+                verb = f"reserved {rival.repeat} by {rival.name}, so it needs {limit}"
                 reasons.append(wording.nodes_that(closed, f"is {verb}", f"are {verb}"))
         if self.fits_idle(shape, usable):
             return

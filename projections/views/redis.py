@@ -16,7 +16,7 @@ TIMEOUT_S = 10
 # that fails half-way leaves views that count as lost. After the two sequence numbers come the
 # commands, each as its name, its key's number, a count and that many values.
 _WRITE = """
-local position = tonumber(redis.call('GET', KEYS[1]) or 0)
+local position = tonumber(string.match(redis.call('GET', KEYS[1]) or '', '^%d+$') or 0)
 if position < tonumber(ARGV[1]) or position >= tonumber(ARGV[2]) then return position end
 redis.call('DEL', KEYS[1])
 if position == 0 then redis.call('UNLINK', unpack(KEYS)) end
@@ -66,7 +66,7 @@ class RedisViews:
                 rows[table] = {key.decode(): row for key, row in answer.items()}
             else:
                 rows[table] = {key: row for key, row in zip(keys, answer, strict=True) if row}
-        return int(position or 0), rows
+        return int(position) if position and position.isdigit() else 0, rows
 
     def write(self, after_seq: int, upto_seq: int, changes: Changes) -> int:
         arguments: list[str | bytes | int] = [after_seq, upto_seq]
@@ -93,4 +93,6 @@ def _reporting_errors() -> Iterator[None]:
     try:
         yield
     except redis.RedisError as error:
+        if "WRONGTYPE" in str(error):
+            raise ViewError("a key of the views has the wrong type; run `rota rebuild`") from error
         raise ViewError(f"Redis is not usable: {error}") from error

@@ -62,8 +62,9 @@ class SqliteViews:
             db.close()
 
     def _position(self, db: sqlite3.Connection) -> int:
-        row = db.execute("SELECT seq FROM position WHERE log = ?", (self._log,)).fetchone()
-        return int(row[0]) if row else 0
+        select = "SELECT CAST(seq AS INTEGER) FROM position WHERE log = ?"
+        row = db.execute(select, (self._log,)).fetchone()
+        return int(row[0] or 0) if row else 0
 
     def _empty(self, db: sqlite3.Connection) -> None:
         for table in ("position", *Table):

@@ -74,13 +74,14 @@ def _create(options: argparse.Namespace) -> None:
         "time_zone": options.time_zone or get_localzone_name() or "UTC",
         **{flag: getattr(options, flag) for flag in _FLAGS},
     }
-    Client().send(
+    reply = Client().send(
         "CreateReservation",
         reservation=fields,
         nodes=options.nodes,
         node_count=options.node_count,
         ignore_jobs=options.ignore_jobs,
     )
+    warn(reply.get("warnings", ()))
 
 
 def _list(as_json: bool) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import msgspec
 from aiohttp import web
 
+from rota.engine.config_file import in_plain_words
 from rota.engine.controller.protocol import MAX_REQUESTS_PER_CALL
 from rota.errors import RotaError, Unavailable
 from rota.events.log import Log
@@ -131,7 +132,7 @@ def _as_json(handler: Handler) -> Callable[[web.Request], Awaitable[web.Response
                 return _error(403, f"this cluster serves only {_cached_user_name(os.getuid())}")
             body = msgspec.json.encode(await handler(request))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return _error(400, f"invalid request: {error}")
+            return _error(400, f"invalid request: {in_plain_words(str(error))}")
         except web.HTTPRequestEntityTooLarge:
             return _error(413, f"a request may have {MAX_BODY_BYTES} bytes")
         except Unavailable as error:

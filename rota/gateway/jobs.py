@@ -135,13 +135,14 @@ def why(reader: Reader, text: str) -> dict[str, Any]:
 
 def _described(explanation: Explanation) -> dict[str, Any]:
     fields = msgspec.structs.asdict(explanation)
+    fields["reason"] = explanation.reason or None
     return fields | {"expected_start": moment(fields.pop("expected_start_us"))}
 
 
 def will_run(reader: Reader, job: Job) -> dict[str, Any]:
     """For a job that the controller has checked, but not queued."""
     state = reader.state()
-    job.id = state.next_job_id
+    job.id, job.held = state.next_job_id, ()  # A held job is forecast as if released at once.
     state.jobs[job.id] = job
     outlook = _outlook(state)
     for event in outlook.dry_run():

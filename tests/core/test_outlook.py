@@ -133,3 +133,20 @@ def test_all_means_all_in_a_partitions_lists():
     partition = PartitionConfig("main", "all", users=everyone, accounts=everyone, qos=everyone)
     cluster = Cluster({"n1": 1}, partitions=(partition,))
     assert cluster.state_of(cluster.submit()) == "RUNNING"
+
+
+def test_maintenance_over_a_jobs_own_reservation_is_named():
+    cluster = Cluster({"n1": 1})
+    cluster.reserve("own", start=HOUR)
+    cluster.reserve("repairs", start=HOUR, maintenance=True)
+    found = why(cluster, cluster.submit(reservations=["own"], time_limit_s=60))
+    assert "reserved by repairs" in found.obstacles[1]
+
+
+def test_a_repeating_reservation_says_what_limit_would_fit():
+    cluster = Cluster({"n1": 1})
+    cluster.reserve("daily", start=HOUR, repeat="daily")
+    cluster.reserve("weekly", start=3 * HOUR, repeat="weekly")
+    assert cluster.refusal().error.endswith(
+        "by daily, so it needs a time limit of at most 23:00:00"
+    )

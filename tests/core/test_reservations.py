@@ -169,7 +169,8 @@ def test_a_job_too_long_for_the_gap_between_windows_is_refused(cluster, limit_s)
 def test_a_new_reservation_warns_about_the_jobs_that_it_strands(cluster):
     cluster.submit(hold=True, time_limit_s=60)
     stranded = cluster.submit(hold=True, time_limit_s=DAY)
-    (warning,) = cluster.reserve("r", repeat="daily").warnings
+    warning, general = cluster.reserve("r", repeat="daily").warnings
+    assert "only with a time limit" in general
     assert warning.startswith(f"job {stranded}: ")
 
 

@@ -93,6 +93,13 @@ def test_two_controllers_never_both_commit(cluster, kafka, redis, tmp_path):
         second.run("verify")
 
 
+def test_a_second_agent_of_the_same_name_is_reported(cluster, kafka, redis, tmp_path):
+    cluster.up()
+    with Cluster(tmp_path / "second", kafka, redis, cluster.name) as second:
+        second.up()
+        eventually(lambda: "served by another agent" in second.run("status").stdout)
+
+
 def test_the_log_alone_brings_a_cluster_back(cluster, kafka, redis, tmp_path):
     job = cluster.up().send("echo from the payload", hold=True)
     cluster.run("down")

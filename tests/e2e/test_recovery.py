@@ -68,14 +68,11 @@ def test_verify_names_the_job_whose_view_was_altered(fresh):
     fresh.run("verify")
 
 
-def test_a_view_that_cannot_be_read_says_how_to_mend_it(fresh):
-    job = fresh.up().send("true", hold=True)
-    views = fresh.open_views()
-    position = eventually(lambda: fresh.show(job) and views.read({})[0])
-    views.write(position, position + 1, {Table.ACTIVE_JOBS: {job: b"not JSON"}})
-    assert "run `rota rebuild`" in fresh.fails("queue")
-    fresh.run("rebuild")
-    assert [each["id"] for each in fresh.json("queue")] == [job]
+def test_views_that_are_ahead_of_the_log_are_rebuilt(fresh):
+    fresh.up().open_views().write(0, 9999, {})
+    job = fresh.send("true", hold=True)
+    eventually(lambda: [each["id"] for each in fresh.client.get("/v1/jobs")] == [job])
+    fresh.run("verify")
 
 
 def test_start_up_uses_a_sound_snapshot_and_passes_over_a_damaged_one(fresh):

@@ -5,27 +5,17 @@ times of this cluster. Estimates decide only the order: slots and backfilling go
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from enum import IntEnum
-from functools import lru_cache
-from math import sqrt
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from rota.engine.policies import Policy
 from rota.engine.policies.responsive.experience import Experience
 from rota.engine.policies.responsive.line import Line
 from rota.engine.policies.responsive.sweep import Sweep
-from rota.engine.scheduler.candidates import Candidate
 from rota.engine.scheduler.cycle import Cycle, Start
-from rota.engine.scheduler.priority import Rank
 from rota.engine.scheduler.queue import Entry
-from rota.engine.scheduler.shape import Shape
-from rota.engine.scheduler.site import Site
-from rota.engine.scheduler.vectors import members
 from rota.errors import Refusal
 from rota.events.config import Config, Setting
-from rota.events.model import SECOND_US
-from rota.projections.state import Job, Run, State, owner_key
+from rota.projections.state import Job, Run, owner_key
 
 _LONGEST_SETTING_S = 365 * 86_400
 
