@@ -12,27 +12,29 @@ import msgspec
 
 from rota.engine import upkeep
 from rota.engine.agent.protocol import Orders
-from rota.engine.decide import Context, decide
+from rota.engine.decide import Context, decide, steps, tokens
 from rota.engine.dependencies import Dependencies
 from rota.engine.dispatch import Dispatcher
+from rota.engine.dispatch.attempts import CONTROLLER
+from rota.engine.dispatch.outbox import Errand
 from rota.engine.scheduler.candidates import Ask
 from rota.engine.scheduler.passes import Pass
 from rota.engine.scheduler.plugins import Loader
 from rota.engine.scheduler.scheduler import Scheduler
-from rota.errors import Refusal
+from rota.errors import Busy, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.model import JobState, Trigger
+from rota.events.model import JobState, Token, Trigger
 from rota.projections.fold import fold
 from rota.projections.state import Job, State, request_key
 
-CONTROLLER = "rota:controller"
 SCHEDULER = "rota:scheduler"
 
 _TRIGGERS: dict[type, Trigger] = {
     ev.JobSubmitted: Trigger.JOB_ARRIVED,
     ev.JobCompleted: Trigger.JOB_ENDED,
     ev.JobInterrupted: Trigger.JOB_ENDED,
+    ev.ShareReleased: Trigger.JOB_ENDED,
     ev.JobUpdated: Trigger.JOB_CHANGED,
     ev.JobHeld: Trigger.JOB_CHANGED,
     ev.JobReleased: Trigger.JOB_CHANGED,
@@ -41,6 +43,8 @@ _TRIGGERS: dict[type, Trigger] = {
     ev.DependencySettled: Trigger.JOB_CHANGED,
     ev.NodeJoined: Trigger.NODE_CHANGED,
     ev.NodeLeft: Trigger.NODE_CHANGED,
+    ev.NodeHealthChanged: Trigger.NODE_CHANGED,
+    ev.RebootRequested: Trigger.NODE_CHANGED,
     ev.NodesDrained: Trigger.NODE_CHANGED,
     ev.NodesResumed: Trigger.NODE_CHANGED,
     ev.ConfigApplied: Trigger.RECONFIGURED,
@@ -62,6 +66,7 @@ class Batch(NamedTuple):
     events: list[ev.Event]
     payloads: dict[int, bytes | None]
     orders: dict[str, Orders]
+    errands: list[Errand]
 
 
 class Core:
@@ -84,8 +89,8 @@ class Core:
         for job in state.jobs.values():
             self._set_alarms(job)
 
-    def lead(self, cluster: str, host: str, address: str) -> None:
-        event = ev.EpochStarted(cluster, host, address, epoch=self.state.cluster.epoch + 1)
+    def lead(self, cluster: str, host: str, address: str, owner: str = "root") -> None:
+        event = ev.EpochStarted(cluster, host, address, owner, epoch=self.state.cluster.epoch + 1)
         self._record_and_settle(event, CONTROLLER)
 
     def advance_clock(self, now_us: int) -> None:
@@ -101,40 +106,54 @@ class Core:
                 stop = ev.JobStopped(job.id, job.pending, JobState.DEADLINE, "DeadLine")
                 self._record(stop, CONTROLLER)
             self._settle()
+        self.agents.follow_up()
 
     @property
     def next_timer_us(self) -> int:
-        return min(self._alarms.next_us, self._scheduler_wakes_us)
+        return min(
+            self._alarms.next_us, self._scheduler_wakes_us, self.agents.nodes.next_timeout_us
+        )
 
     def handle(self, user: str, request: rq.Request) -> rq.Reply:
-        state = self.state
+        context = Context(self.state, self.scheduler, user, self.now_us, [])
+        try:
+            reply = self._repeated_reply(user, request) or self._carry_out(context, request)
+            if isinstance(request, rq.StartStep):
+                reply.details = steps.describe(context, request)
+        except Refusal as refusal:
+            is_busy = isinstance(refusal, Busy)
+            return rq.Reply(self.state.seq, error=str(refusal), field=refusal.field, busy=is_busy)
+        reply.seq = self.state.seq
+        return reply
+
+    def _repeated_reply(self, user: str, request: rq.Request) -> rq.Reply | None:
         key = request_key(user, request.request_id)
-        answered = state.requests.get(key, state.older_requests.get(key))
-        if answered is not None:
-            return rq.Reply(state.seq, answered or None)
+        answered = self.state.requests.get(key, self.state.older_requests.get(key))
+        return None if answered is None else rq.Reply(0, answered or None)
+
+    def _carry_out(self, context: Context, request: rq.Request) -> rq.Reply:
+        events = decide(context, request)
+        reply = rq.Reply(0, warnings=tuple(context.warnings))
         if isinstance(request, rq.Schedule):
             self.due.add(Trigger.ON_DEMAND)
-            return rq.Reply(state.seq)
-        if isinstance(request, rq.Inspect):
-            return rq.Reply(state.seq, details=self.scheduler.plugins.health())
-        context = Context(state, self.scheduler, user, self.now_us, [])
-        try:
-            events = decide(context, request)
-        except Refusal as refusal:
-            return rq.Reply(state.seq, error=str(refusal), field=refusal.field)
-        reply = rq.Reply(state.seq, warnings=tuple(context.warnings))
-        if isinstance(request, rq.Submit):
-            if request.test_only:
-                reply.details = msgspec.to_builtins(self._imagine(events[0]))
-                return reply
-            reply.job_id = state.next_job_id
+        elif isinstance(request, rq.Inspect):
+            reply.details = self.scheduler.plugins.health()
+        elif isinstance(request, rq.Submit) and request.test_only:
+            reply.details = msgspec.to_builtins(self._imagine(events.pop()))
+        elif isinstance(request, rq.Submit):
+            reply.job_id = self.state.next_job_id
             self._payloads[reply.job_id] = msgspec.msgpack.encode(request.payload)
         for event in events:
             event.request_id = request.request_id
-            self._record(event, user)
+            self._record(event, context.user)
         self._settle()
-        reply.seq = state.seq
+        self.agents.follow_up()
         return reply
+
+    def enrol(self, token: Token, join_token_id: str) -> None:
+        """Raises Refusal."""
+        for event in tokens.enrol(self.state, token):
+            self._record(event, f"token:{join_token_id}")
 
     def schedule(self, should_pause: Callable[[], bool] = bool) -> None:
         """Run a pass if one is due. One that has to pause goes on in later calls.
@@ -165,6 +184,7 @@ class Core:
                 self._long_pass = fresh
         else:  # With no node up, the first run has yet to come.
             self.due &= {Trigger.FIRST_RUN}
+        self.agents.follow_up()
         self._scheduler_wakes_us = self.scheduler.next_change_us(self.now_us)
 
     @property
@@ -172,13 +192,13 @@ class Core:
         return bool(self.due - {Trigger.FIRST_RUN}) or self._long_pass is not None
 
     def take_batch(self) -> Batch:
-        batch = Batch(self._events, self._payloads, self.agents.take_orders())
+        batch = Batch(self._events, self._payloads, *self.agents.outbox.take())
         self._events, self._payloads = [], {}
         return batch
 
     def _advance(self, running: Pass, should_pause: Callable[[], bool]) -> bool:
         if not running.advance(
-            self.now_us, lambda event: self._record(event, SCHEDULER), should_pause
+            self.now_us, lambda event: self.agents.allocate(event, SCHEDULER), should_pause
         ):
             return False
         running.close()
@@ -201,7 +221,9 @@ class Core:
             self._dependencies.observe(event, job)
             if isinstance(event, _MAY_MOVE_ALARMS):
                 self._set_alarms(job)
-        elif isinstance(event, ev.JobsRetired):
+            return
+        self.agents.observe(event, None, None)
+        if isinstance(event, ev.JobsRetired):
             self._payloads |= dict.fromkeys(event.job_ids)
         elif isinstance(event, ev.ConfigApplied):
             self._dependencies.review_failed()
@@ -227,8 +249,7 @@ class Core:
         return len(self.state.ended) >= upkeep.MAX_ENDED_JOBS + upkeep.RETIRED_AT_ONCE
 
     def _keep_up(self) -> None:
-        self.agents.give_up_on_silent_nodes(self.now_us)
-        for find in (upkeep.retirements, upkeep.expired_reservations):
+        for find in (upkeep.retirements, upkeep.expired_reservations, upkeep.expired_tokens):
             for event in find(self.state, self.now_us):
                 self._record(event, CONTROLLER)
 

@@ -1,4 +1,4 @@
-"""What the passing of time does to jobs and reservations."""
+"""What the passing of time does to jobs, reservations and tokens."""
 
 import heapq
 import itertools
@@ -59,3 +59,8 @@ def expired_reservations(state: State, now_us: int) -> list[ev.Event]:
     return [
         ev.ReservationDeleted(each.name) for each in reservations if not next_window(each, now_us)
     ]
+
+
+def expired_tokens(state: State, now_us: int) -> list[ev.Event]:
+    tokens = state.tokens.values()
+    return [ev.TokenRevoked(each.id) for each in tokens if (each.expires_us or NEVER) <= now_us]

@@ -45,6 +45,35 @@ class JobsConfig(Section, frozen=True):
     """How long an ended job keeps its script, and so can be requeued."""
 
 
+class AccessConfig(Section, frozen=True):
+    operators: tuple[Name, ...] = ()
+    administrators: tuple[Name, ...] = ()
+    may_reboot: tuple[Name, ...] = ("all",)
+    """Whose jobs may have nodes rebooted into other features."""
+
+
+class ScriptsConfig(Section, frozen=True):
+    """The site's own commands, each for `/bin/sh -c`."""
+
+    prolog: Text = ""
+    epilog: Text = ""
+    controller_prolog: Text = ""
+    controller_epilog: Text = ""
+    timeout_s: Amount = 0
+    """For those four. 0 is none."""
+    hold_on_prolog_failure: bool = True
+    reboot: Text = ""
+    reboot_timeout_s: Count = 600
+
+
+class HealthConfig(Section, frozen=True):
+    check: Text = ""
+    interval_s: Count = 300
+    timeout_s: Count = 60
+    min_free_mib: Amount = 32
+    """On the disk that holds a node's spool."""
+
+
 class NodeConfig(Section, frozen=True):
     """Overrides and adds to what the named nodes' agents report."""
 
@@ -53,6 +82,8 @@ class NodeConfig(Section, frozen=True):
     memory_mib: Count | None = None
     gpus: Amount | Text | None = None
     features: tuple[Name, ...] = ()
+    changeable_features: tuple[tuple[Name, ...], ...] = ()
+    """Groups, of which a reboot can make one feature each active."""
     resources: dict[Name, Amount] = {}
 
 
@@ -92,6 +123,9 @@ class Config(Section, frozen=True):
     scheduler: SchedulerConfig = SchedulerConfig()
     priority: PriorityConfig = PriorityConfig()
     jobs: JobsConfig = JobsConfig()
+    access: AccessConfig = AccessConfig()
+    scripts: ScriptsConfig = ScriptsConfig()
+    health: HealthConfig = HealthConfig()
     licenses: dict[Name, Amount] = {}
     settings: dict[Name, dict[str, Setting]] = {}
     """By the name of a policy or plugin."""

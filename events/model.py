@@ -27,6 +27,8 @@ Names = Annotated[tuple[Name, ...], Meta(max_length=16)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Amount = Annotated[int, Meta(ge=0, le=10**9)]
 Instant = Annotated[int, Meta(ge=0, le=2**55)]
+Signal = Annotated[int, Meta(ge=1, le=64)]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 # Half-open runs of integers, flattened: (0, 3, 7, 8) is 0, 1, 2 and 7.
 Ranges = tuple[int, ...]
@@ -38,6 +40,7 @@ class Value(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
 
 class JobState(StrEnum):
     PENDING = "PENDING"
+    CONFIGURING = "CONFIGURING"
     RUNNING = "RUNNING"
     COMPLETING = "COMPLETING"
     COMPLETED = "COMPLETED"
@@ -46,6 +49,7 @@ class JobState(StrEnum):
     TIMEOUT = "TIMEOUT"
     DEADLINE = "DEADLINE"
     NODE_FAIL = "NODE_FAIL"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
     REQUEUED = "REQUEUED"
 
 
@@ -92,6 +96,7 @@ class Demand(Value, frozen=True):
     exclude: Expression = ""
     constraint: Text = ""
     prefer: Text = ""
+    reboot: bool = False
 
 
 class JobSpec(Value, frozen=True):
@@ -119,8 +124,12 @@ class JobSpec(Value, frozen=True):
     kill_on_invalid_dependency: bool | None = None
     hold: bool = False
     requeue: bool = True
-    warn_signal: Annotated[int, Meta(ge=1, le=64)] | None = None
+    interactive: bool = False
+    """It has no script, and lasts while the command that asked for it holds it."""
+    warn_signal: Signal | None = None
     """Sent to the script `warn_before_s` ahead of its time limit."""
+    warn_steps: bool = False
+    """Send it to the steps instead."""
     warn_before_s: Amount = 60
     stdin: Text = ""
     stdout: Text = ""
@@ -165,6 +174,68 @@ class Hardware(Value, frozen=True):
     memory_mib: Count
     gpus: Text = ""
     """In device order: `4` or `a100:2,v100:2`."""
+
+
+Containment = Literal["cgroup", "sampled"]
+SignalTarget = Literal["script", "steps", "all"]
+
+
+class Outcome(Value, frozen=True):
+    """How an attempt went."""
+
+    state: JobState
+    ended_us: int
+    exit_code: int = 0
+    signal: int = 0
+    error: str = ""
+    again: bool = False
+    """Its task goes back to the queue."""
+    held: bool = False
+
+
+class StepPart(Value, frozen=True):
+    """The part of a step that lies on one node."""
+
+    node: str
+    tasks: int
+    cpus: int
+    gpu_devices: tuple[int, ...] | None = None
+    """Null if it asked for none: it then sees the job's, and holds none."""
+    memory_mib: int = 0
+
+
+class Step(Value, frozen=True):
+    """Tasks that are started together inside an allocation. Their ranks follow the parts."""
+
+    number: int
+    name: str
+    parts: tuple[StepPart, ...]
+    cpus_per_task: int | None = None
+    gpus_per_task: int | None = None
+    overlap: bool = False
+    """It shares its CPUs and GPUs with other steps."""
+    time_limit_s: int | None = None
+
+
+class Token(Value, frozen=True):
+    """What is known of a secret. The secret itself is never stored."""
+
+    digest: Digest
+    """Its SHA-256. The first 12 digits are the token's id."""
+    kind: Literal["user", "join", "node"]
+    """It acts as a user, lets new nodes join, or is one node's own."""
+    subject: Text = ""
+    """The user or the node."""
+    label: Text = ""
+    expires_us: Instant | None = None
+
+    @property
+    def id(self) -> str:
+        return token_id(self.digest)
+
+
+def token_id(digest: str) -> str:
+    return digest[:12]
 
 
 DependencyKind = Literal[

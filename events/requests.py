@@ -5,7 +5,20 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from rota.events.config import Config
-from rota.events.model import Count, Expression, JobSpec, Name, Payload, Reservation, Text
+from rota.events.model import (
+    Amount,
+    Count,
+    Demand,
+    Expression,
+    JobSpec,
+    Name,
+    Payload,
+    Reservation,
+    Signal,
+    SignalTarget,
+    Text,
+    Token,
+)
 
 
 class Request(Struct, kw_only=True, tag=True, forbid_unknown_fields=True, gc=False):
@@ -43,6 +56,21 @@ class Requeue(JobRequest):
 class Update(JobRequest):
     changes: dict[str, Any]
     """Fields of the job's spec. `demand` is merged field by field."""
+
+
+class SendSignal(JobRequest):
+    signal: Signal
+    target: SignalTarget = "all"
+
+
+class StartStep(JobRequest):
+    """What it leaves open is taken from the job. The command goes to the nodes, not to the log."""
+
+    name: Text
+    demand: Demand = Demand()
+    exact: bool = False
+    overlap: bool = False
+    time_limit_s: Amount | None = None
 
 
 class CancelAll(Request):
@@ -85,6 +113,18 @@ class RemoveNodes(NodeRequest):
     pass
 
 
+class RebootNodes(NodeRequest):
+    reason: Text
+
+
+class IssueToken(Request):
+    token: Token
+
+
+class RevokeToken(Request):
+    token_id: Text
+
+
 class Schedule(Request):
     pass
 
@@ -100,6 +140,8 @@ AnyRequest = (
     | Release
     | Requeue
     | Update
+    | SendSignal
+    | StartStep
     | CancelAll
     | Reconfigure
     | CreateReservation
@@ -107,6 +149,9 @@ AnyRequest = (
     | DrainNodes
     | ResumeNodes
     | RemoveNodes
+    | RebootNodes
+    | IssueToken
+    | RevokeToken
     | Schedule
     | Inspect
 )
@@ -118,5 +163,7 @@ class Reply(Struct, omit_defaults=True, gc=False):
     job_id: int | None = None
     error: str = ""
     field: str = ""
+    busy: bool = False
+    """It was refused only for now."""
     warnings: tuple[str, ...] = ()
     details: dict[str, Any] | None = None

@@ -9,12 +9,17 @@ from msgspec import Struct
 from rota.events.config import Config
 from rota.events.model import (
     Condition,
+    Containment,
     Hardware,
     JobSpec,
     JobState,
+    Outcome,
     Ranges,
     Reservation,
     Share,
+    SignalTarget,
+    Step,
+    Token,
     Trigger,
 )
 
@@ -38,6 +43,8 @@ class EpochStarted(Event):
     cluster: str
     host: str
     address: str
+    owner: str = "root"
+    """The user that it runs as. Unless that is root, the cluster serves nobody else."""
 
 
 class ConfigApplied(Event):
@@ -48,40 +55,80 @@ class ConfigApplied(Event):
     """The file that it was read from."""
 
 
-class NodeJoined(Event):
-    """A node's agent connected, and the node takes jobs."""
+class TokenIssued(Event):
+    """A token became valid."""
 
+    token: Token
+
+
+class TokenRevoked(Event):
+    """A token was withdrawn, or expired."""
+
+    token_id: str
+
+
+class NodeEvent(Event):
     node: str
+
+
+class NodesEvent(Event):
+    nodes: tuple[str, ...]
+
+
+class NodeJoined(NodeEvent):
+    """A node's agent connected. A new `boot_id` completes a reboot."""
+
     hardware: Hardware
     agent_id: str
     """Tells apart two installations that claim one name."""
     spool_id: str
     """Changes whenever the node may have forgotten what it started."""
+    boot_id: str = ""
+    containment: Containment = "sampled"
+    problem: str = ""
+    """As in NodeHealthChanged."""
 
 
-class NodeLeft(Event):
+class NodeLeft(NodeEvent):
     """A node's agent disconnected. Its jobs run on, and it takes no new ones."""
 
-    node: str
+
+class NodeLost(NodeEvent):
+    """A node stayed away too long. It is down until it joins again, and its jobs are given up."""
 
 
-class NodesDrained(Event):
+class NodeHealthChanged(NodeEvent):
+    """A node's own checks gave another result. It takes no jobs while there is a problem."""
+
+    problem: str
+
+
+class RebootStarted(NodeEvent):
+    """A node that was due for a reboot fell idle, and was told to."""
+
+
+class RebootRequested(NodesEvent):
+    """Nodes take no jobs until they have rebooted."""
+
+    reason: str
+    features: tuple[str, ...] = ()
+    """The changeable features that they will then have."""
+
+
+class NodesDrained(NodesEvent):
     """Nodes were closed to new jobs, until they are resumed."""
 
-    nodes: tuple[str, ...]
     reason: str
+    down: bool = False
+    """Their running jobs are given up too."""
 
 
-class NodesResumed(Event):
-    """Drained nodes take jobs again."""
-
-    nodes: tuple[str, ...]
+class NodesResumed(NodesEvent):
+    """Drained nodes take jobs again, and are no longer due for a reboot."""
 
 
-class NodesRemoved(Event):
-    """Nodes that were away and had no jobs were forgotten."""
-
-    nodes: tuple[str, ...]
+class NodesRemoved(NodesEvent):
+    """Nodes that had no jobs were forgotten."""
 
 
 class ReservationCreated(Event):
@@ -129,7 +176,7 @@ class TasksEvent(JobEvent):
 
 
 class JobHeld(TasksEvent):
-    """Pending tasks were put on hold."""
+    """Pending tasks were put on hold. If not by their owner, the owner cannot release them."""
 
 
 class JobReleased(TasksEvent):
@@ -147,6 +194,13 @@ class JobRequeued(TasksEvent):
     """Ended tasks went back to the queue. Running ones were told to stop, and will follow."""
 
     expedite: bool = False
+
+
+class JobSignalled(TasksEvent):
+    """Running tasks were sent a signal."""
+
+    signal: int
+    target: SignalTarget
 
 
 class DependencySettled(TasksEvent):
@@ -175,6 +229,14 @@ class JobAllocated(AttemptEvent):
     reservation: str = ""
     licenses: dict[str, int] = {}
     time_limit_s: int | None = None
+    features: tuple[str, ...] = ()
+    """Changeable features that each of its nodes must have active."""
+    configuring: bool = False
+    """It is not launched until JobConfigured."""
+
+
+class JobConfigured(AttemptEvent):
+    """The controller's prolog and any reboots are done. The time limit counts from here."""
 
 
 class JobStarted(AttemptEvent):
@@ -185,6 +247,36 @@ class JobStarted(AttemptEvent):
     stderr: str
 
 
+class StepStarted(AttemptEvent):
+    """Part of an allocation was given to a step."""
+
+    step: Step
+
+
+class StepEnded(AttemptEvent):
+    """A step's tasks are gone. Steps that are open when their attempt ends, end with it."""
+
+    number: int
+    exit_code: int
+    """The highest of its tasks, with 128 plus the signal for one that was killed."""
+
+
+class JobExited(AttemptEvent):
+    """An attempt's outcome is known, but its other nodes or its epilogs have yet to finish."""
+
+    outcome: Outcome
+    closes_nodes: bool = False
+    """Each of its nodes takes no job until it is released."""
+
+
+class ShareReleased(AttemptEvent):
+    """One node is done with an attempt, ahead of the attempt's end, and is free again."""
+
+    node: str
+    cpu_us: int = 0
+    peak_memory_mib: int = 0
+
+
 class AttemptEnded(AttemptEvent):
     state: JobState
     ended_us: int
@@ -192,6 +284,10 @@ class AttemptEnded(AttemptEvent):
     signal: int = 0
     error: str = ""
     """Why the script could not be started, or how the attempt was lost."""
+    cpu_us: int = 0
+    """User and system time, over all nodes."""
+    peak_memory_mib: int = 0
+    """On the node where it was highest. 0 if it was too small and brief to be seen."""
 
 
 class JobCompleted(AttemptEnded):
@@ -207,8 +303,14 @@ class JobInterrupted(AttemptEnded):
 EVENT_TYPES: tuple[type[Event], ...] = (
     EpochStarted,
     ConfigApplied,
+    TokenIssued,
+    TokenRevoked,
     NodeJoined,
     NodeLeft,
+    NodeLost,
+    NodeHealthChanged,
+    RebootRequested,
+    RebootStarted,
     NodesDrained,
     NodesResumed,
     NodesRemoved,
@@ -220,9 +322,15 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     JobReleased,
     JobStopped,
     JobRequeued,
+    JobSignalled,
     DependencySettled,
     JobAllocated,
+    JobConfigured,
     JobStarted,
+    StepStarted,
+    StepEnded,
+    JobExited,
+    ShareReleased,
     JobCompleted,
     JobInterrupted,
     JobsRetired,

@@ -1,27 +1,22 @@
 """The fold: what each event means. It reads no clock or configuration, and cannot refuse."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from rota.events import types as ev
-from rota.events.model import CPUS, DAY_US, GPU, SECOND_US, Condition, JobState, Ranges
-from rota.projections import ranges
+from rota.events.model import Condition, JobState, Ranges
+from rota.projections import attempt_folds, node_folds, ranges
 from rota.projections.arrays import parse_indices
 from rota.projections.state import (
     Drop,
     Job,
-    Node,
     Run,
     State,
     Term,
-    Usage,
-    owner_key,
     request_key,
 )
 
 REQUESTS_PER_GENERATION = 50_000
-USAGE_DAYS = 180
-RECENT_RUNS = 16
 
 _ONLY_TASK = (0, 1)  # Shared by every plain job.
 
@@ -67,7 +62,7 @@ def _file(state: State, job: Job) -> None:
 
 def _epoch_started(state: State, event: ev.EpochStarted) -> None:
     cluster = state.cluster
-    cluster.name, cluster.epoch = event.cluster, event.epoch
+    cluster.name, cluster.epoch, cluster.owner = event.cluster, event.epoch, event.owner
     cluster.leader_host, cluster.leader_address = event.host, event.address
     for node in state.nodes.values():
         node.away_since_us = event.time_us
@@ -78,25 +73,12 @@ def _config_applied(state: State, event: ev.ConfigApplied) -> None:
     cluster.config, cluster.config_source, cluster.configured = event.config, event.source, True
 
 
-def _node_joined(state: State, event: ev.NodeJoined) -> None:
-    node = Node(event.node, event.hardware, event.agent_id, event.spool_id)
-    if known := state.nodes.get(event.node):
-        node.used, node.drained_for = known.used, known.drained_for
-    state.nodes[event.node] = node
+def _token_issued(state: State, event: ev.TokenIssued) -> None:
+    state.tokens[event.token.id] = event.token
 
 
-def _drained_or_resumed(state: State, event: ev.NodesDrained | ev.NodesResumed) -> None:
-    for name in event.nodes:
-        state.nodes[name].drained_for = event.reason if isinstance(event, ev.NodesDrained) else None
-
-
-def _nodes_removed(state: State, event: ev.NodesRemoved) -> None:
-    for name in event.nodes:
-        del state.nodes[name]
-
-
-def _node_left(state: State, event: ev.NodeLeft) -> None:
-    state.nodes[event.node].away_since_us = event.time_us
+def _token_revoked(state: State, event: ev.TokenRevoked) -> None:
+    del state.tokens[event.token_id]
 
 
 def _reservation_created(state: State, event: ev.ReservationCreated) -> None:
@@ -143,11 +125,11 @@ def _updated(state: State, job: Job, event: ev.JobUpdated) -> None:
 
 
 def _held(state: State, job: Job, event: ev.JobHeld) -> None:
-    job.held = ranges.union(job.held, event.tasks)
+    job.hold(event.tasks, locked=event.by != job.user)
 
 
 def _released(state: State, job: Job, event: ev.JobReleased) -> None:
-    job.held = ranges.subtract(job.held, event.tasks)
+    job.release(event.tasks)
 
 
 def _dependency_settled(state: State, job: Job, event: ev.DependencySettled) -> None:
@@ -181,10 +163,10 @@ def _stopped(state: State, job: Job, event: ev.JobStopped) -> None:
     _stop_runs(state, job, event.tasks, event.state)
     if tasks := ranges.intersect(event.tasks, job.pending):
         job.pending = ranges.subtract(job.pending, tasks)
-        job.held = ranges.subtract(job.held, tasks)
+        job.release(tasks)
         job.drops += (Drop(tasks, event.state, event.time_us, event.reason),)
         job.last_started_us = event.time_us  # For `after`, a cancellation counts as a start.
-        _mark_failed(state, job, tasks, True)
+        state.mark_failed(job, tasks, True)
 
 
 def _requeued(state: State, job: Job, event: ev.JobRequeued) -> None:
@@ -192,12 +174,12 @@ def _requeued(state: State, job: Job, event: ev.JobRequeued) -> None:
     job.expedited = event.expedite
     tasks = ranges.subtract(event.tasks, job.unfinished)
     for task in ranges.members(ranges.subtract(tasks, job.dropped)):
-        _count_restart(job, task)
+        job.count_restart(task)
     for drop in job.drops:
         drop.tasks = ranges.subtract(drop.tasks, tasks)
     job.drops = tuple(drop for drop in job.drops if drop.tasks)
     job.pending = ranges.union(job.pending, tasks)
-    _mark_failed(state, job, tasks, False)
+    state.mark_failed(job, tasks, False)
 
 
 def _stop_runs(state: State, job: Job, tasks: Ranges, stop_as: JobState) -> None:
@@ -206,104 +188,12 @@ def _stop_runs(state: State, job: Job, tasks: Ranges, stop_as: JobState) -> None
         run.stopped_us = run.stopped_us or state.time_us
 
 
-def _mark_failed(state: State, job: Job, tasks: Ranges, failed: bool) -> None:
-    for start, stop in ranges.runs(tasks):
-        ranges.assign(state.failures, job.id + start, job.id + stop, failed)
-
-
-def _count_restart(job: Job, task: int) -> None:
-    job.restarts = job.restarts or {}
-    job.restarts[task] = job.restarts.get(task, 0) + 1
-
-
-def _allocated(state: State, job: Job, event: ev.JobAllocated) -> Run:
-    task = (event.task, event.task + 1)
-    job.pending = ranges.subtract(job.pending, task)
-    job.running = ranges.union(job.running, task)
-    run = state.runs[job.id + event.task] = Run(
-        job.id,
-        event.task,
-        event.index,
-        event.attempt,
-        event.shares,
-        event.partition,
-        event.qos,
-        event.time_us,
-        event.reservation,
-        event.licenses or None,
-        event.time_limit_s,
-    )
-    _charge(state, run, 1)
-    return run
-
-
-def _started(state: State, job: Job, event: ev.JobStarted) -> Run:
-    run = state.runs[job.id + event.task]
-    run.started_us, run.stdout, run.stderr = event.started_us, event.stdout, event.stderr
-    job.last_started_us = max(job.last_started_us, event.started_us)
-    return run
-
-
-def _attempt_ended(state: State, job: Job, event: ev.AttemptEnded) -> Run:
-    run = state.runs.pop(job.id + event.task)
-    run.state, run.ended_us, run.error = event.state, event.ended_us, event.error
-    run.exit_code, run.signal = event.exit_code, event.signal
-    task = (event.task, event.task + 1)
-    job.running = ranges.subtract(job.running, task)
-    if isinstance(event, ev.JobInterrupted):
-        job.pending = ranges.union(job.pending, task)
-        _count_restart(job, event.task)
-        if event.held:
-            job.held = ranges.union(job.held, task)
-    elif event.state is not JobState.COMPLETED:
-        _mark_failed(state, job, task, True)
-    _charge(state, run, -1)
-    if run.started_us is not None:
-        _record_usage(state, job, run, (event.ended_us - run.started_us) // SECOND_US)
-    return run
-
-
-def _charge(state: State, run: Run, sign: int) -> None:
-    for share in run.shares:
-        _add(state.nodes[share.node].used, share.resources, sign)
-    if run.licenses:
-        _add(state.licenses_used, run.licenses, sign)
-
-
-def _add(totals: dict[str, int], amounts: Mapping[str, int], sign: int) -> None:
-    for name, amount in amounts.items():
-        if total := totals.get(name, 0) + sign * amount:
-            totals[name] = total
-        else:
-            del totals[name]
-
-
-def _record_usage(state: State, job: Job, run: Run, seconds: int) -> None:
-    key = owner_key(job.spec.account, job.user)
-    usage = state.usage.get(key)
-    if usage is None:
-        usage = state.usage[key] = Usage(job.spec.account, job.user)
-    usage.recent = (*usage.recent[1 - RECENT_RUNS :], (seconds, run.time_limit_s or 0))
-    if run.task == 0:
-        wait_s = (run.allocated_us - job.eligible_us) // SECOND_US
-        usage.longest_wait_s = max(usage.longest_wait_s, wait_s)
-    if not seconds:
-        return
-    today = state.time_us // DAY_US
-    if today not in usage.days:
-        usage.days = {day: used for day, used in usage.days.items() if day > today - USAGE_DAYS}
-    cpu_s, gpu_s = usage.days.get(today, (0, 0))
-    usage.days[today] = (cpu_s + seconds * run.total(CPUS), gpu_s + seconds * run.total(GPU))
-
-
 _CLUSTER_FOLDS: dict[type, Callable[[State, Any], None]] = {
     ev.EpochStarted: _epoch_started,
     ev.ConfigApplied: _config_applied,
-    ev.NodeJoined: _node_joined,
-    ev.NodeLeft: _node_left,
-    ev.NodesDrained: _drained_or_resumed,
-    ev.NodesResumed: _drained_or_resumed,
-    ev.NodesRemoved: _nodes_removed,
+    ev.TokenIssued: _token_issued,
+    ev.TokenRevoked: _token_revoked,
+    **node_folds.FOLDS,
     ev.ReservationCreated: _reservation_created,
     ev.ReservationDeleted: _reservation_deleted,
     ev.JobsRetired: _retired,
@@ -316,8 +206,6 @@ _JOB_FOLDS: dict[type, Callable[[State, Job, Any], Run | None]] = {
     ev.DependencySettled: _dependency_settled,
     ev.JobStopped: _stopped,
     ev.JobRequeued: _requeued,
-    ev.JobAllocated: _allocated,
-    ev.JobStarted: _started,
-    ev.JobCompleted: _attempt_ended,
-    ev.JobInterrupted: _attempt_ended,
+    ev.JobSignalled: lambda state, job, event: None,
+    **attempt_folds.FOLDS,
 }

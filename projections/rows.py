@@ -47,11 +47,11 @@ class RowWriter:
             elif isinstance(event, ev.JobStopped | ev.JobRequeued):
                 for stopping in state.runs_of(job, event.tasks):
                     self._touch_run(job, stopping)
-        elif isinstance(event, ev.NodeJoined | ev.NodeLeft):
+        elif isinstance(event, ev.NodeEvent):
             touched[Table.NODES][event.node] = state.nodes[event.node]
-        elif isinstance(event, ev.NodesDrained | ev.NodesResumed | ev.NodesRemoved):
+        elif isinstance(event, ev.NodesEvent):
             touched[Table.NODES] |= {name: state.nodes.get(name) for name in event.nodes}
-        elif not isinstance(event, ev.JobsRetired):
+        elif not isinstance(event, ev.JobsRetired | ev.TokenIssued | ev.TokenRevoked):
             touched[Table.CLUSTER]["cluster"] = state.cluster
             if isinstance(event, ev.EpochStarted):
                 touched[Table.NODES].update(state.nodes)

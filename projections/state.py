@@ -7,12 +7,16 @@ from msgspec import Struct, field
 from rota.events.config import Config
 from rota.events.model import (
     Condition,
+    Containment,
     Hardware,
     JobSpec,
     JobState,
+    Outcome,
     Ranges,
     Reservation,
     Share,
+    Step,
+    Token,
 )
 from rota.projections import ranges
 from rota.projections.arrays import Indices, parse_indices
@@ -53,6 +57,8 @@ class Job(Record):
     running: Ranges = ()
     drops: tuple[Drop, ...] = ()
     held: Ranges = ()
+    locked: Ranges = ()
+    """Held tasks that their owner may not release."""
     blocked: Ranges = ()
     """Tasks whose dependency has not cleared."""
     doomed: Ranges = ()
@@ -92,6 +98,19 @@ class Job(Record):
     def restarts_of(self, task: int) -> int:
         return self.restarts.get(task, 0) if self.restarts else 0
 
+    def count_restart(self, task: int) -> None:
+        self.restarts = self.restarts or {}
+        self.restarts[task] = self.restarts.get(task, 0) + 1
+
+    def hold(self, tasks: Ranges, locked: bool) -> None:
+        self.held = ranges.union(self.held, tasks)
+        if locked:
+            self.locked = ranges.union(self.locked, tasks)
+
+    def release(self, tasks: Ranges) -> None:
+        self.held = ranges.subtract(self.held, tasks)
+        self.locked = ranges.subtract(self.locked, tasks)
+
     def index_of(self, task: int) -> int | None:
         return self.indices.index_at(task) if self.spec.array else None
 
@@ -118,12 +137,23 @@ class Run(Record):
     licenses: dict[str, int] | None = None
     time_limit_s: int | None = None
     state: JobState = JobState.RUNNING
+    configuring: bool = False
+    """No node has heard of it yet."""
     started_us: int | None = None
     stdout: str = ""
     stderr: str = ""
     stop_as: JobState | None = None
     """How it will end, once it has been told to stop."""
     stopped_us: int = 0
+    steps: dict[str, Step] | None = None
+    """Those that are open, by the id of the request for each."""
+    next_step: int = 0
+    outcome: Outcome | None = None
+    closes_nodes: bool = False
+    released: dict[str, None] | None = None
+    """The nodes that it has already given back."""
+    cpu_us: int = 0
+    peak_memory_mib: int = 0
     ended_us: int | None = None
     exit_code: int = 0
     signal: int = 0
@@ -137,8 +167,23 @@ class Run(Record):
     def label(self) -> str:
         return str(self.job_id) if self.index is None else f"{self.job_id}_{self.index}"
 
+    @property
+    def held_shares(self) -> tuple[Share, ...]:
+        if not (released := self.released):
+            return self.shares
+        return tuple(share for share in self.shares if share.node not in released)
+
+    def share_on(self, node: str) -> Share:
+        return next(share for share in self.shares if share.node == node)
+
     def total(self, resource: str) -> int:
         return sum(share.resources.get(resource, 0) for share in self.shares)
+
+
+class Reboot(Record):
+    reason: str
+    features: tuple[str, ...]
+    started_us: int | None = None
 
 
 class Node(Record):
@@ -150,10 +195,29 @@ class Node(Record):
     used: dict[str, int] = {}
     """No zeros."""
     drained_for: str | None = None
+    down: bool = False
+    lost: bool = False
+    problem: str = ""
+    boot_id: str = ""
+    containment: Containment = "sampled"
+    reboot: Reboot | None = None
+    booted_features: tuple[str, ...] = ()
+    """The changeable features that it has been rebooted into, latest last."""
+    epilogs: int = 0
+
+    @property
+    def closed_for(self) -> str | None:
+        return self.drained_for or self.problem or (self.reboot.reason if self.reboot else None)
 
     @property
     def takes_jobs(self) -> bool:
-        return self.away_since_us is None and self.drained_for is None
+        return self.away_since_us is None and self.closed_for is None
+
+    @property
+    def chosen_features(self) -> tuple[str, ...]:
+        """A reboot counts from its request, so that a second job does not ask for another."""
+        coming = self.reboot.features if self.reboot else ()
+        return (*(name for name in self.booted_features if name not in coming), *coming)
 
 
 class Usage(Record):
@@ -174,6 +238,7 @@ class Cluster(Record):
 
     name: str = ""
     epoch: int = 0
+    owner: str = "root"
     leader_host: str = ""
     leader_address: str = ""
     config: Config = field(default_factory=Config)
@@ -187,6 +252,8 @@ class State(Struct):
     time_us: int = 0
     next_job_id: int = 1
     cluster: Cluster = field(default_factory=Cluster)
+    tokens: dict[str, Token] = {}
+    """By id."""
     nodes: dict[str, Node] = {}
     jobs: dict[int, Job] = {}
     """Jobs with a pending or running task."""
@@ -215,6 +282,10 @@ class State(Struct):
         """Of these tasks, the ones that are running."""
         running = ranges.members(ranges.intersect(job.running, tasks))
         return [self.runs[job.id + task] for task in running]
+
+    def mark_failed(self, job: Job, tasks: Ranges, failed: bool) -> None:
+        for start, stop in ranges.runs(tasks):
+            ranges.assign(self.failures, job.id + start, job.id + stop, failed)
 
     def locate(self, task_id: int) -> tuple[int, str]:
         """The id and array indices of the job whose block holds this id, retired or not."""

@@ -19,5 +19,13 @@ class Refusal(RotaError):
         self.field = field
 
 
+class Forbidden(Refusal):
+    """The caller lacks the right."""
+
+
+class Busy(Refusal):
+    """The same request may be granted later."""
+
+
 class Unavailable(RotaError):
     """Something that Rota needs did not answer. Trying again later may work."""

@@ -29,7 +29,12 @@ class Committer:
             records = [encode(event) for event in batch.events]
             self._writer.append(last_seq - len(records) + 1, records, batch.payloads)
             self._appended_at = time.monotonic()
-        briefs = [item for orders in batch.orders.values() for item in orders.briefs.items()]
+        briefs = [
+            (job_id, brief)
+            for orders in batch.orders.values()
+            for job_id, brief in orders.briefs.items()
+            if brief.payload is None
+        ]
         self._remember(batch.payloads)
         if missing := {job_id for job_id, _ in briefs if job_id not in self._cache}:
             self._remember(dict(self._log.read_payloads(missing)))

@@ -37,6 +37,13 @@ def check_config(config: Config, plugins: PluginHost) -> None:
     for at, section in enumerate(config.nodes):
         hostlist.expand(section.names, f"nodes.{at}.names")
         parse_devices(str(section.gpus or ""), f"nodes.{at}.gpus")
+        if section.changeable_features and not config.scripts.reboot:
+            problem = "changing a feature needs a scripts.reboot command"
+            raise Refusal(problem, f"nodes.{at}.changeable_features")
+        for group in section.changeable_features:
+            if len(active := set(group) & set(section.features)) > 1:
+                problem = f"only one of {', '.join(sorted(active))} can be active"
+                raise Refusal(problem, f"nodes.{at}.features")
         for name in section.resources:
             if name in (CPUS, MEMORY) or is_gpu(name):
                 problem = f"{name} is not a named resource: use the keys cpus, memory_mib and gpus"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rota.engine.access import Role, require
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.candidates import Ask, Catalogue
 from rota.engine.scheduler.queue import options_of
@@ -33,6 +34,15 @@ class Context(NamedTuple):
             raise Refusal(f"there is no job {selection.id}")
         job = self.state.job(self.state.locate(selection.id)[0])
         return job, selection.tasks_of(job) if job else ()
+
+    def select_own(self, text: str) -> tuple[Job | None, Ranges]:
+        job, tasks = self.select(text)
+        if job and job.user != self.user:
+            self.require(Role.OPERATOR, f"change job {job.id}, which is {job.user}'s")
+        return job, tasks
+
+    def require(self, role: Role, action: str, field: str = "") -> None:
+        require(self.state.cluster, self.user, role, action, field)
 
     def warn_about(self, job_ids: Iterable[int], what: str) -> None:
         if ids := sorted(set(job_ids)):

@@ -1,7 +1,8 @@
-"""Cancel, hold, release and requeue."""
+"""Cancel, hold, release, requeue and signal."""
 
 import itertools
 
+from rota.engine.access import Role
 from rota.engine.decide.conditions import check_acyclic
 from rota.engine.decide.context import Context
 from rota.errors import Refusal
@@ -15,7 +16,7 @@ MAX_CANCELLED_AT_ONCE = 20_000
 
 
 def cancel(context: Context, request: rq.Cancel) -> list[ev.Event]:
-    job, tasks = context.select(request.job)
+    job, tasks = context.select_own(request.job)
     return _cancel(context, job, tasks) if job else []
 
 
@@ -41,25 +42,31 @@ def _stopping(state: State, job: Job, tasks: Ranges, stop_as: JobState) -> Range
 
 
 def hold(context: Context, request: rq.Hold) -> list[ev.Event]:
-    job, tasks = context.select(request.job)
+    job, tasks = context.select_own(request.job)
     if job is None or not (tasks := ranges.intersect(job.pending, tasks)):
         raise Refusal(f"job {request.job} is not pending, so it cannot be held")
-    tasks = ranges.subtract(tasks, job.held)
+    tasks = ranges.subtract(tasks, job.held if context.user == job.user else job.locked)
     return [ev.JobHeld(job.id, tasks)] if tasks else []
 
 
 def release(context: Context, request: rq.Release) -> list[ev.Event]:
-    job, tasks = context.select(request.job)
+    job, tasks = context.select_own(request.job)
     if job is None or not ranges.intersect(job.unfinished, tasks):
         raise Refusal(f"job {request.job} has ended")
     tasks = ranges.intersect(job.held, tasks)
+    if ranges.intersect(job.locked, tasks):
+        context.require(Role.OPERATOR, f"release job {job.id}, which its owner did not hold")
     return [ev.JobReleased(job.id, tasks)] if tasks else []
 
 
 def requeue(context: Context, request: rq.Requeue) -> list[ev.Event]:
-    job, tasks = context.select(request.job)
+    job, tasks = context.select_own(request.job)
     if job is None:
         raise Refusal(f"job {request.job} ended too long ago: its script has been deleted")
+    if request.expedite:
+        context.require(Role.OPERATOR, "put a job ahead of all others")
+    if job.spec.interactive:
+        raise Refusal(f"job {request.job} is interactive, and has no script to run again")
     if not job.spec.requeue:
         raise Refusal(f"job {request.job} was submitted with --no-requeue")
     if _stopping(context.state, job, tasks, JobState.CANCELLED):
@@ -69,3 +76,10 @@ def requeue(context: Context, request: rq.Requeue) -> list[ev.Event]:
     tasks = ranges.subtract(tasks, job.pending)
     tasks = ranges.subtract(tasks, _stopping(context.state, job, tasks, JobState.REQUEUED))
     return [ev.JobRequeued(job.id, tasks, request.expedite)] if tasks else []
+
+
+def send_signal(context: Context, request: rq.SendSignal) -> list[ev.Event]:
+    job, tasks = context.select_own(request.job)
+    if job is None or not (tasks := ranges.intersect(job.running, tasks)):
+        raise Refusal(f"job {request.job} is not running")
+    return [ev.JobSignalled(job.id, tasks, request.signal, request.target)]

@@ -1,6 +1,5 @@
 """Taking nodes out of service, and putting them back."""
 
-from rota.engine.decide import nodes
 from rota.engine.decide.context import Context
 from rota.engine.scheduler.candidates import Catalogue
 from rota.engine.scheduler.site import Site
@@ -19,36 +18,55 @@ def _named(context: Context, request: rq.NodeRequest) -> dict[str, Node]:
     return {name: context.state.nodes[name] for name in names}
 
 
-def drain(context: Context, request: rq.DrainNodes) -> list[ev.Event]:
-    if not request.reason.strip():
+def _check_reason(reason: str) -> None:
+    if not reason.strip():
         raise Refusal("give a reason, for whoever finds the node closed", "reason")
-    state, named = context.state, _named(context, request)
-    changed = tuple(name for name, node in named.items() if node.drained_for != request.reason)
-    events: list[ev.Event] = [ev.NodesDrained(changed, request.reason)] if changed else []
-    for run in state.runs.values() if request.evict else ():
-        if down := [share.node for share in run.shares if share.node in named]:
-            error = f"node {down[0]} was set down: {request.reason}"
-            first = named.get(run.shares[0].node)
-            if first and first.away_since_us is not None:
-                events.append(nodes.lost(state, run, context.now_us, error))
-            else:
-                events += nodes.evict(state, run, error)
-    return events
+
+
+def drain(context: Context, request: rq.DrainNodes) -> list[ev.Event]:
+    _check_reason(request.reason)
+    changed = tuple(
+        name
+        for name, node in _named(context, request).items()
+        if (node.drained_for, node.down) != (request.reason, request.evict)
+    )
+    return [ev.NodesDrained(changed, request.reason, request.evict)] if changed else []
 
 
 def resume(context: Context, request: rq.ResumeNodes) -> list[ev.Event]:
-    drained = tuple(name for name, node in _named(context, request).items() if node.drained_for)
-    return [ev.NodesResumed(drained)] if drained else []
+    named = _named(context, request).values()
+    for node in named:
+        if node.reboot and node.reboot.features and not node.down:
+            raise Refusal(f"node {node.name} is {node.reboot.reason}", "nodes")
+    for node in [node for node in named if node.problem][:20]:
+        context.warnings.append(f"{node.name} stays closed until this passes: {node.problem}")
+    closed = tuple(node.name for node in named if node.drained_for or node.reboot)
+    return [ev.NodesResumed(closed)] if closed else []
+
+
+def reboot(context: Context, request: rq.RebootNodes) -> list[ev.Event]:
+    _check_reason(request.reason)
+    if not context.state.cluster.config.scripts.reboot:
+        raise Refusal("this cluster has no scripts.reboot command in its configuration")
+    names = tuple(name for name, node in _named(context, request).items() if not node.reboot)
+    return [ev.RebootRequested(names, request.reason)] if names else []
 
 
 def remove(context: Context, request: rq.RemoveNodes) -> list[ev.Event]:
     named, cluster = _named(context, request), context.state.cluster
-    if connected := [name for name, node in named.items() if node.away_since_us is None]:
-        raise Refusal(f"first stop the agent of {hostlist.compress(connected)}", "nodes")
+    tokens = [
+        each
+        for each in context.state.tokens.values()
+        if each.kind == "node" and each.subject in named
+    ]
+    enrolled = {token.subject for token in tokens}
+    connected = [name for name, node in named.items() if node.away_since_us is None]
+    if local := [name for name in connected if name not in enrolled]:  # They would just come back.
+        raise Refusal(f"first stop the agent of {hostlist.compress(local)}", "nodes")
     if busy := [name for name, node in named.items() if node.used]:
         problem = f"{hostlist.compress(busy)} may still run jobs; `rota node down` gives up on them"
         raise Refusal(problem, "nodes")
     rest = (node for name, node in context.state.nodes.items() if name not in named)
     after = Catalogue(Site(cluster.config, rest), cluster.reservations.values())
     context.warn_about_stranded(after, "pending until `rota update` or a node joins")
-    return [ev.NodesRemoved(tuple(named))]
+    return [ev.NodesRemoved(tuple(named)), *(ev.TokenRevoked(token.id) for token in tokens)]

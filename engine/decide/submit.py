@@ -6,26 +6,33 @@ import posixpath
 import msgspec
 from msgspec.structs import replace
 
+from rota.engine.access import Role
 from rota.engine.decide.conditions import check_acyclic, resolve_conditions
 from rota.engine.decide.context import Context
 from rota.engine.scheduler.candidates import Ask
 from rota.engine.scheduler.site import allows
 from rota.engine.syntax import unknown
-from rota.errors import Refusal
+from rota.errors import Forbidden, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.model import JobSpec
+from rota.events.model import JobSpec, Payload
 from rota.projections.arrays import parse_indices
 
 MAX_CANDIDATES = 256
 _KEEPERS_OWN_FILES = ("/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/")
-_FIXED_FIELDS = ("array", "hold", "command", "submit_directory", "submit_host")
+_FIXED_FIELDS = ("array", "hold", "interactive", "command", "submit_directory", "submit_host")
+# The name is part of an output pattern.
+_OWNERS_FIELDS = ("name", "directory", "stdin", "stdout", "stderr", "append", "umask")
 
 
 def submit(context: Context, request: rq.Submit) -> list[ev.Event]:
-    if not request.payload.script.startswith(b"#!"):
+    if request.spec.interactive:
+        if request.spec.array or request.payload != Payload(b""):
+            raise Refusal("an interactive job has no script, and cannot be an array", "array")
+    elif not request.payload.script.startswith(b"#!"):
         raise Refusal("this does not look like a batch script: its first line must start with #!")
     _check_array(context, request.spec)
+    _check_privileges(context, request.spec, JobSpec("", ""))
     spec = _admit(context, context.user, request.spec, ())
     conditions = resolve_conditions(context.state, spec) if spec.dependency else ()
     if spec.mail_type:
@@ -34,7 +41,7 @@ def submit(context: Context, request: rq.Submit) -> list[ev.Event]:
 
 
 def update(context: Context, request: rq.Update) -> list[ev.Event]:
-    job, tasks = context.select(request.job)
+    job, tasks = context.select_own(request.job)
     if job is None or not job.pending:
         raise Refusal(f"job {request.job} is not pending, so it cannot be changed")
     if tasks != (0, job.size):
@@ -42,12 +49,16 @@ def update(context: Context, request: rq.Update) -> list[ev.Event]:
     for field in _FIXED_FIELDS:
         if field in request.changes:
             raise Refusal(f"a job's {field} cannot be updated", field)
+    for field in _OWNERS_FIELDS if job.user != context.user else ():
+        if field in request.changes:
+            raise Forbidden(f"only {job.user} may change which files job {job.id} opens", field)
     fields = msgspec.to_builtins(job.spec)
     try:
         demand = fields.get("demand", {}) | request.changes.get("demand", {})
         spec = msgspec.convert(fields | request.changes | {"demand": demand}, JobSpec)
     except (msgspec.ValidationError, TypeError) as error:
         raise Refusal(f"invalid change: {error}") from error
+    _check_privileges(context, spec, job.spec)
     spec = _admit(context, job.user, spec, job.spec.partitions)
     conditions = None
     if "dependency" in request.changes:
@@ -57,6 +68,15 @@ def update(context: Context, request: rq.Update) -> list[ev.Event]:
     if spec == job.spec and conditions is None:
         return []
     return [ev.JobUpdated(job.id, spec, conditions)]
+
+
+def _check_privileges(context: Context, spec: JobSpec, before: JobSpec) -> None:
+    if spec.nice < min(0, before.nice):
+        context.require(Role.OPERATOR, "raise a job's priority", "nice")
+    if spec.demand.reboot and not before.demand.reboot:
+        context.require(Role.ADMINISTRATOR, "have a job's nodes rebooted", "demand.reboot")
+        if not context.state.cluster.config.scripts.reboot:
+            raise Refusal("this cluster has no scripts.reboot command", "demand.reboot")
 
 
 def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ...]) -> JobSpec:
@@ -105,6 +125,8 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
     if not partitions:
         raise Refusal(f"partition {', '.join(wanted)} takes no new jobs", "partitions")
     spec = replace(spec, account=account, partitions=tuple(partitions), qos=spec.qos or (qos.name,))
+    if spec.interactive:
+        spec = replace(spec, requeue=False)
 
     ask = Ask.of(user, spec)
     candidates, obstacles = catalogue.options(ask)

@@ -121,7 +121,7 @@ def waiting_reason(job: Job, task: int, now_us: int) -> str | None:
     if ranges.contains(job.doomed, task):
         return "DependencyNeverSatisfied"
     if ranges.contains(job.held, task):
-        return "JobHeldUser"
+        return "JobHeldAdmin" if ranges.contains(job.locked, task) else "JobHeldUser"
     if ranges.contains(job.blocked, task):
         return "Dependency"
     if job.eligible_us > now_us:

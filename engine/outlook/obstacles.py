@@ -33,7 +33,7 @@ def obstacles_to(cycle: Cycle, entry: Entry) -> Iterator[str]:
             total = cycle.site.config.licenses[name]
             yield f"{free} of {total} {name} licences are free{promised}"
 
-    usable = cycle.capacity.up & cycle.open_to(candidate, duration_us)
+    usable = cycle.capacity.open & cycle.open_to(candidate, duration_us)
     idle_pools = {pool: cycle.site.capacity[pool] for pool, _ in shape.pool_needs}
     parts = place(shape, usable, lambda node: idle_pools.get(node) or room_on(node))
     if not parts or cycle.gates.barred_nodes(Start(entry, parts, None), cycle):
@@ -46,12 +46,18 @@ def _node_obstacles(cycle: Cycle, entry: Entry, duration_us: int) -> Iterator[st
     yield from wording.unsuitable_nodes(candidate.shape, nodes)
     out_of_service: dict[str | None, int] = {}
     for node in members(candidate.nodes & ~cycle.capacity.up):
-        reason = cycle.state.nodes[cycle.site.machines[node].name].drained_for
+        reason = cycle.state.nodes[cycle.site.machines[node].name].closed_for
         out_of_service[reason] = out_of_service.get(reason, 0) | 1 << node
     for reason, nodes in out_of_service.items():
         word, detail = ("drained", f": {reason}") if reason else ("away", "")
         yield wording.nodes_that(nodes, f"is {word}", f"are {word}") + _names(cycle, nodes) + detail
     nodes = candidate.nodes & cycle.capacity.up
+    records = ((node, cycle.state.nodes[cycle.site.machines[node].name]) for node in members(nodes))
+    if clearing := sum(1 << node for node, record in records if record.epilogs):
+        yield wording.nodes_that(clearing, "runs an epilog", "run an epilog") + _names(
+            cycle, clearing
+        )
+        nodes &= ~clearing
     closed = nodes & ~cycle.open_to(candidate, duration_us)
     window = own and not own.flex and next_window(own, cycle.now_us + duration_us - 1)
     if own and window is None:

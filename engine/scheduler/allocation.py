@@ -7,6 +7,7 @@ from rota.engine.scheduler.cycle import Cycle, Start
 from rota.engine.scheduler.placement import Part, nodes_of
 from rota.engine.scheduler.shape import Shape
 from rota.engine.syntax.amounts import is_gpu
+from rota.engine.syntax.features import Choice
 from rota.engine.syntax.hostlist import natural_order
 from rota.events.model import GPU, SECOND_US, Share, Trigger
 from rota.events.types import JobAllocated
@@ -37,7 +38,17 @@ def allocate(cycle: Cycle, proposal: Start, trigger: Trigger) -> JobAllocated:
         candidate.reservation.name if candidate.reservation else "",
         candidate.shape.licenses,
         start.time_limit_s,
+        _choices_met(candidate.shape, nodes_of(start.parts))[0].changeable,
     )
+
+
+def _choices_met(shape: Shape, nodes: int) -> list[Choice]:
+    return [
+        choice
+        for choice in shape.choices
+        if not nodes & ~choice.nodes
+        and all((nodes & group).bit_count() >= count for group, count in choice.quotas)
+    ]
 
 
 def _with_plain_integers(proposal: object) -> Start:
@@ -82,11 +93,7 @@ def _problem(cycle: Cycle, start: Start) -> str | None:
         and sum([part.units for part in parts]) == layout.units
     ):
         return "the nodes or tasks are not as many as it asked for"
-    if not any(
-        not nodes & ~choice.nodes
-        and all((nodes & group).bit_count() >= count for group, count in choice.quotas)
-        for choice in shape.choices
-    ):
+    if not _choices_met(shape, nodes):
         return "the nodes do not satisfy its constraint"
 
     fits, free = cycle.site.space.fits, cycle.capacity.free
@@ -96,7 +103,7 @@ def _problem(cycle: Cycle, start: Start) -> str | None:
             or shape.take(node, units, vector) != vector
         ):
             return "the resources are not those that it asked for"
-        if not fits(free[node], vector):
+        if not (fits(free[node], vector) and cycle.capacity.open >> node & 1):
             return f"node {cycle.site.machines[node].name} has no room for it"
     if not all(fits(free[pool], need) for pool, need in shape.pool_needs):
         return "its licences are in use"

@@ -13,6 +13,7 @@ from rota.engine.scheduler.placement import place
 from rota.engine.scheduler.shape import Shape
 from rota.engine.scheduler.site import Site, allows
 from rota.engine.scheduler.vectors import NEVER, members
+from rota.engine.syntax import features
 from rota.events.config import PartitionConfig, QosConfig
 from rota.events.model import MINUTE_US, SECOND_US, Demand, JobSpec, Reservation
 
@@ -71,7 +72,7 @@ class Candidate:
     shape: Shape
     nodes: int
     limit_s: int | None
-    tie_break: tuple[int, int, bool, int, int]
+    tie_break: tuple[int, int, int, int, int]
 
     def longest_us(self, start_us: int) -> int:
         """Its time limit if it starts then: cut to its deadline, and to its reservation's end."""
@@ -106,6 +107,11 @@ class Options(NamedTuple):
     """Why the other combinations can never run, as things are configured."""
 
 
+class _Variant(NamedTuple):
+    uses_prefer: bool
+    reboots: bool
+
+
 class Catalogue:
     """Works out a job's candidates, and remembers the latest."""
 
@@ -123,21 +129,23 @@ class Catalogue:
 
     def _options(self, ask: Ask) -> Options:
         """Raises Refusal if the demand itself is at fault."""
-        preferences = [False] + [True] * bool(ask.demand.prefer)
-        for preferred in preferences:
-            self._shape(ask.demand, preferred, None)
+        variants = self._variants(ask)
+        for variant in variants:
+            self._shape(ask.demand, variant.uses_prefer, None, variant.reboots)
         options = Options([], list(self._missing(ask)))
         partitions = sorted(ask.partitions & self.site.partitions.keys())
         qos_list = [self.site.qos[name] for name in sorted(ask.qos & self.site.qos.keys())]
         qos_list.sort(key=lambda qos: -qos.priority)
-        for (at, name), (qos_at, qos), (listed_at, reservation), preferred in itertools.product(
+        for (at, name), (qos_at, qos), (listed_at, reservation), variant in itertools.product(
             enumerate(partitions),
             enumerate(qos_list),
             enumerate(self._reservations(ask)),
-            preferences,
+            variants,
         ):
             partition = self.site.partitions[name]
-            shape = self._shape(ask.demand, preferred, _least(partition.max_nodes, qos.max_nodes))
+            node_cap = _least(partition.max_nodes, qos.max_nodes)
+            shape = self._shape(ask.demand, variant.uses_prefer, node_cap, variant.reboots)
+            preferred = variant != variants[0]
             nodes = self.site.partition_nodes[name]
             if reservation and not reservation.flex:
                 nodes &= self.calendar.nodes[reservation.name]
@@ -147,7 +155,7 @@ class Catalogue:
             order = (
                 reservation.start_us if reservation else 0,
                 listed_at,
-                not preferred,
+                -variants.index(variant),
                 qos_at,
                 at,
             )
@@ -163,6 +171,15 @@ class Catalogue:
                     each for each in obstacles if each not in options.obstacles
                 )
         return options
+
+    def _variants(self, ask: Ask) -> list[_Variant]:
+        """The first holds its place in line. Each later one is better, but for now or never."""
+        variants = [_Variant(False, False)]
+        if self.site.changeable.intersection(features.names_in(ask.demand.constraint)) and (
+            {ask.user, "all"} & set(self.site.config.access.may_reboot)
+        ):
+            variants.insert(0, _Variant(False, reboots=True))
+        return variants + [_Variant(True, False)] * bool(ask.demand.prefer)
 
     def _missing(self, ask: Ask) -> Iterator[Obstacle]:
         for reason, kind, field, known in (

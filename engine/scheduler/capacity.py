@@ -29,7 +29,7 @@ class Capacity:
         self.up = 0
         """Nodes that are neither away nor drained."""
         self.open = 0
-        """Nodes that are up and have a free CPU."""
+        """Nodes that are up, have a free CPU, and run no epilog."""
         self.runs_on: list[dict[int, tuple[Run, int]]] = [{} for _ in site.capacity]
         """For each node or pool, by task id: the run and what it holds there."""
         self.running: Counter[tuple[str, str]] = Counter()
@@ -55,7 +55,7 @@ class Capacity:
 
     def holdings(self, run: Run) -> list[tuple[int, int]]:
         site, pack = self._site, self._site.space.pack
-        held = [(site.numbers[share.node], pack(self._amounts(share))) for share in run.shares]
+        held = [(site.numbers[each.node], pack(self._amounts(each))) for each in run.held_shares]
         for name, count in run.licenses.items() if run.licenses else ():
             if name in site.pools:
                 held.append((site.pools[name], pack({POOL_FIELD: count})))
@@ -83,8 +83,15 @@ class Capacity:
             self._freed |= 1 << node
             self._recount(node)
 
+    def release(self, run: Run, name: str) -> None:
+        node = self._site.numbers[name]
+        del self.runs_on[node][run.task_id]
+        self._freed |= 1 << node
+        self._recount(node)
+
     def end_moved(self, run: Run) -> None:
-        self._outdated.update(node for node, _ in self.holdings(run))
+        for node, _ in self.holdings(run):
+            self._recount(node)
 
     def expected_end_us(self, run: Run) -> int:
         limit_us = run.time_limit_s * SECOND_US if run.time_limit_s else UNLIMITED_US
@@ -95,8 +102,10 @@ class Capacity:
 
     def _recount(self, node: int) -> None:
         site, space = self._site, self._site.space
+        epilogs = 0
         if node < len(site.machines):
-            used = self._state.nodes[site.machines[node].name].used
+            record = self._state.nodes[site.machines[node].name]
+            used, epilogs = record.used, record.epilogs
         else:
             name = list(site.pools)[node - len(site.machines)]
             used = {POOL_FIELD: self._state.licenses_used.get(name, 0)}
@@ -104,9 +113,9 @@ class Capacity:
             [each for _, each in self.runs_on[node].values()] if GPU in used else [space.pack(used)]
         )
         free = self.free[node] = reduce(space.minus, held, site.capacity[node])
-        if free & space.masks[CPUS]:
-            self.open |= self.up & 1 << node
-        if not (free & space.masks[CPUS] and self.up >> node & 1):
+        if free & space.masks[CPUS] and self.up >> node & 1 and not epilogs:
+            self.open |= 1 << node
+        else:
             self.open &= ~(1 << node)
         self._outdated.add(node)
 

@@ -15,6 +15,8 @@ from rota.events import types as ev
 from rota.projections import ranges
 from rota.projections.state import Job, Run, State
 
+_CHANGE_NO_ROOM = (ev.JobStarted, ev.JobSignalled, ev.StepStarted, ev.StepEnded)
+
 
 class Indexes:
     """All that depends on the site. It is built again when the site changes."""
@@ -86,15 +88,15 @@ class Scheduler:
     def observe(self, event: ev.Event, run: Run | None) -> None:
         """Call it after each fold."""
         if isinstance(event, ev.JobEvent):
-            if not isinstance(event, ev.JobStarted):
+            if not isinstance(event, _CHANGE_NO_ROOM):
                 self._job_changed(event, run)
         elif isinstance(event, ev.NodeJoined) and event.hardware != self._hardware.get(event.node):
             self._hardware[event.node] = event.hardware
             self._site_changed()
-        elif isinstance(event, ev.NodeJoined | ev.NodeLeft):
+        elif isinstance(event, ev.NodeEvent):
             if indexes := self._built():
                 indexes.capacity.review(self._state.nodes[event.node])
-        elif not isinstance(event, ev.JobsRetired):
+        elif not isinstance(event, ev.JobsRetired | ev.TokenIssued | ev.TokenRevoked):
             self._site_changed()
             if isinstance(event, ev.ConfigApplied):
                 self._configure(event.time_us)
@@ -120,7 +122,14 @@ class Scheduler:
         job = self._state.job(event.job_id)
         assert job is not None
         indexes = self._built()
-        if run is not None and run.ended_us is None:
+        if run is not None and run.ended_us is None and not isinstance(event, ev.JobAllocated):
+            if indexes and isinstance(event, ev.ShareReleased):
+                indexes.capacity.release(run, event.node)
+            elif indexes:
+                indexes.capacity.end_moved(run)
+                if run.stop_as:
+                    indexes.gates.completing[run.task_id] = run
+        elif run is not None and run.ended_us is None:
             if indexes:
                 indexes.capacity.add(run, job.user)
                 for cycle in indexes.cycles:

@@ -1,6 +1,8 @@
 """A job's demand, translated for one site. Jobs that ask for the same things share one."""
 
 from bisect import bisect_left
+from functools import reduce
+from operator import and_
 
 from rota.engine.scheduler.layout import Layout
 from rota.engine.scheduler.site import POOL_FIELD, Site
@@ -11,7 +13,14 @@ from rota.events.model import CPUS, GPU, MEMORY, Demand
 
 
 class Shape:
-    def __init__(self, site: Site, demand: Demand, preferred: bool, node_cap: int | None) -> None:
+    def __init__(
+        self,
+        site: Site,
+        demand: Demand,
+        preferred: bool,
+        node_cap: int | None,
+        reboots: bool = False,
+    ) -> None:
         """Raises Refusal for a demand that makes no sense, or that names what the site lacks."""
         self.site = site
         space = site.space
@@ -20,6 +29,8 @@ class Shape:
         choices = features.evaluate(
             self.expression, site.features, site.all_nodes, f"demand.{field}"
         )
+        if site.changeable.intersection(features.names_in(self.expression)):
+            choices = self._matching_choices(f"demand.{field}", reboots)
         listed = site.named(demand.nodelist, "demand.nodelist")
         counted = min(sum(count for _, count in choice.quotas) for choice in choices)
         layout = self.layout = Layout(
@@ -44,7 +55,7 @@ class Shape:
         self.pools = sum(1 << pool for pool, _ in self.pool_needs)
 
         whole = [MEMORY] * layout.takes_all_memory
-        if demand.exclusive:
+        if demand.exclusive or demand.reboot or reboots:
             whole += [CPUS, *filter(is_gpu, space.masks)]
         self.whole = sum(space.masks[name] for name in whole)
         """The fields that the job takes entirely, on each of its nodes."""
@@ -66,6 +77,21 @@ class Shape:
         # For Capacity: the nodes that may have room for a part of it, as of which pass.
         self.hosts = self.nodes
         self.hosts_as_of = 0
+
+    def _matching_choices(self, field: str, reboots: bool) -> list[features.Choice]:
+        site = self.site
+        having = site.features_after_reboot if reboots else site.features
+        choices = [
+            features.Choice(
+                reduce(and_, map(having.__getitem__, names)),
+                changeable=tuple(sorted(names & site.changeable)),
+            )
+            for names in features.alternatives(self.expression, field)
+            if all(len(names & group) < 2 for group in site.feature_groups)
+        ]
+        if not choices:
+            raise Refusal(f"no node can have all of {self.expression} active at once", field)
+        return choices
 
     def _pool_need(self, name: str, count: int) -> tuple[int, int]:
         totals = self.site.config.licenses

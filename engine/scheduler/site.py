@@ -1,5 +1,6 @@
 """What the cluster is made of: the configuration and the nodes' reports, joined and numbered."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -28,6 +29,8 @@ class Machine(NamedTuple):
     gpu_devices: tuple[str, ...]
     """`gpu` or `gpu:TYPE`, by device number."""
     features: tuple[str, ...]
+    """Those that are active."""
+    changeable_features: tuple[tuple[str, ...], ...]
 
 
 def describe_machines(config: Config, nodes: Iterable[Node]) -> list[Machine]:
@@ -38,6 +41,7 @@ def describe_machines(config: Config, nodes: Iterable[Node]) -> list[Machine]:
     }
     gpus = {name: node.hardware.gpus for name, node in nodes_by_name.items()}
     features: dict[str, tuple[str, ...]] = dict.fromkeys(nodes_by_name, ())
+    groups: dict[str, tuple[tuple[str, ...], ...]] = dict.fromkeys(nodes_by_name, ())
     for section in config.nodes:
         overrides = {CPUS: section.cpus, MEMORY: section.memory_mib, **section.resources}
         names = (
@@ -49,11 +53,16 @@ def describe_machines(config: Config, nodes: Iterable[Node]) -> list[Machine]:
             amounts[name] |= {key: count for key, count in overrides.items() if count is not None}
             gpus[name] = gpus[name] if section.gpus is None else str(section.gpus)
             features[name] = tuple(dict.fromkeys(features[name] + section.features))
+            groups[name] += section.changeable_features
     machines = []
-    for name in nodes_by_name:
+    for name, node in nodes_by_name.items():
         devices = parse_devices(gpus[name], "gpus")
         resources = amounts[name] | with_totals(Counter(devices))
-        machines.append(Machine(name, resources, devices, features[name]))
+        active = features[name]
+        for chosen in node.chosen_features:
+            for group in (group for group in groups[name] if chosen in group):
+                active = (*(each for each in active if each not in group), chosen)
+        machines.append(Machine(name, resources, devices, active, groups[name]))
     return machines
 
 
@@ -84,12 +93,20 @@ class Site:
 
         self.kinds: dict[int, int] = {}
         """The nodes that have each distinct capacity."""
+        self.feature_groups = {
+            frozenset(group) for section in config.nodes for group in section.changeable_features
+        }
+        self.changeable = frozenset[str]().union(*self.feature_groups)
         self.features = {name: 0 for section in config.nodes for name in section.features}
+        self.features |= dict.fromkeys(sorted(self.changeable), 0)
+        self.features_after_reboot = self.features.copy()
         for number, machine in enumerate(self.machines):
             capacity = self.capacity[number]
             self.kinds[capacity] = self.kinds.get(capacity, 0) | 1 << number
             for feature in machine.features:
                 self.features[feature] |= 1 << number
+            for feature in itertools.chain(machine.features, *machine.changeable_features):
+                self.features_after_reboot[feature] |= 1 << number
 
         self.partitions = {partition.name: partition for partition in config.partitions}
         self.partition_nodes = {

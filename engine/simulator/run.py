@@ -46,7 +46,7 @@ def simulate(
     core = Core(State(), load, 0)
     core.lead("simulation", "", "")
     _require(core.handle("root", rq.Reconfigure(config)))
-    core.agents.join(Join(_NODE, Hardware(trace.cpus, 10**9), "", "", [], []), 0)
+    core.agents.join(Join(_NODE, Hardware(trace.cpus, 10**9), "", "", [], []))
     arrivals = trace.jobs[::-1]
     ends: list[tuple[int, Key]] = []
     # The true run times stay here, where no policy can see them.

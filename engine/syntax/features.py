@@ -21,6 +21,8 @@ class Choice(NamedTuple):
     """Every allocated node must be one of these."""
     quotas: tuple[tuple[int, int], ...] = ()
     """Pairs of some nodes and how many of them, at least, must be allocated."""
+    changeable: tuple[str, ...] = ()
+    """The changeable features that it relies on."""
 
 
 def evaluate(text: str, features: Mapping[str, int], all_nodes: int, field: str) -> list[Choice]:
@@ -31,6 +33,34 @@ def evaluate(text: str, features: Mapping[str, int], all_nodes: int, field: str)
     if parser.unknown_names:  # After the syntax, whose errors say more.
         raise unknown("feature", parser.unknown_names[0], features, field)
     return choices
+
+
+def names_in(text: str) -> list[str]:
+    return _NAME.findall(text)
+
+
+def alternatives(text: str, field: str) -> list[frozenset[str]]:
+    """A valid expression read as matching ORs: sets of names, one of which all nodes must have."""
+    if "*" in text:
+        raise Refusal("a count cannot be combined with a changeable feature", field)
+    stack: list[tuple[list[frozenset[str]], str]] = []
+    found, operator = [frozenset[str]()], "&"
+    for word in re.findall(rf"{_NAME.pattern}|.", text):
+        if word in ("&", ",", "|"):
+            operator = word
+            continue
+        if word in ("(", "["):
+            stack.append((found, operator))
+            found, operator = [frozenset()], "&"
+            continue
+        others = [frozenset([word])]
+        if word in (")", "]"):
+            others, (found, operator) = found, stack.pop()
+        found = found + others if operator == "|" else [a | b for a in found for b in others]
+        if len(found) > MAX_TERMS:
+            problem = f"with a changeable feature, an expression may have {MAX_TERMS} alternatives"
+            raise Refusal(problem, field)
+    return found
 
 
 class _Parser:

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from rota.engine import discovery
-from rota.engine.agent.protocol import Exited, Join, Started
+from rota.engine.agent.protocol import Exited, Join, Prepared, Settings, Started
 from rota.engine.core import Core
 from rota.engine.scheduler.vectors import NEVER
 from rota.engine.syntax.selection import parse_selection
@@ -63,22 +63,44 @@ class PretendAgent:
         """By key: all that the controller has not yet told it to forget."""
         self.unsent = []
         self.launched = []
+        self.settings = Settings()
+        self.orders = []
+        self.fails_prolog = False
+        self.waiting = {}
+        self.clearing = []
+        """The exits whose epilogs run, until `end_epilogs`."""
 
     def obey(self, orders, now_us, fates):
         if self.loses_orders:
             return
+        self.settings = orders.settings or self.settings
+        self.orders.append(orders)
         for launch in orders.launch:
-            self._start(launch, now_us, *fates.get(launch.key[0], (None, 0)))
+            assert launch.key not in self.launched, f"attempt {launch.key} was launched twice"
+            self.launched.append(launch.key)
+            self.facts[launch.key] = []
+            self.running[launch.key] = Exited(launch.key, NEVER)
+            if self.settings.scripts.prolog and self.fails_prolog:
+                self.exit(Exited(launch.key, now_us, prolog_failed=True, fault="prolog failed"))
+            elif launch.waits:
+                self.waiting[launch.key] = launch
+                self._note(Prepared(launch.key))
+            else:
+                self._start(launch, now_us, fates)
+        for key in orders.proceed:
+            if key in self.waiting and key in self.running:
+                self._start(self.waiting.pop(key), now_us, fates)
         for key in orders.stop:
             if key in self.running and self.obeys_stop:
                 self.exit(Exited(key, now_us, signal=15, stopped=True))
         for key in orders.forget:
             self.facts.pop(key, None)
 
-    def _start(self, launch, now_us, runs_for, exit_code):
+    def _start(self, launch, now_us, fates):
         key, limit_s = launch.key, launch.time_limit_s
-        assert key not in self.launched, f"attempt {key} was launched twice"
-        self.launched.append(key)
+        runs_for, exit_code = fates.get(key[0], (None, 0))
+        if launch.node_rank:
+            return
         if limit_s and (runs_for is None or runs_for > limit_s):
             end = Exited(key, now_us + limit_s * SECOND_US, signal=15, timed_out=True)
         else:
@@ -89,16 +111,24 @@ class PretendAgent:
 
     def exit(self, fact):
         del self.running[fact.key]
-        self._note(fact)
+        if self.settings.scripts.epilog:
+            self.clearing.append(fact)
+        self._note(msgspec.structs.replace(fact, clearing=bool(self.settings.scripts.epilog)))
+
+    def end_epilogs(self, fault=""):
+        while self.clearing:
+            fact = self.clearing.pop()
+            self._note(msgspec.structs.replace(fact, fault=fact.fault or fault))
 
     def reboot(self):
-        self.running, self.facts, self.unsent = {}, {}, []
+        self.running, self.facts, self.unsent, self.clearing = {}, {}, [], []
         self.spool_id += "+"
 
     def greeting(self):
         self.unsent = []
         facts = [fact for facts in self.facts.values() for fact in facts]
-        return Join(self.name, self.hardware, self.agent_id, self.spool_id, list(self.facts), facts)
+        identity = (self.name, self.hardware, self.agent_id, self.spool_id)
+        return Join(*identity, list(self.facts), facts, boot_id=self.spool_id)
 
     def _note(self, fact):
         self.facts.setdefault(fact.key, []).append(fact)
@@ -116,6 +146,8 @@ class Cluster:
         self.last_runs = {}
         """By task id, ended or not."""
         self.fates = {}
+        self.errands = []
+        """The controller's scripts that run, until `end_errands`."""
         self.agents = {}
         self.schedules = True
         """Clear it to call `core.schedule` yourself."""
@@ -139,7 +171,7 @@ class Cluster:
 
     # Requests
 
-    def ask(self, request, user="alice"):
+    def ask(self, request, user="root"):
         """Returns the reply, be it a refusal. The request is decoded as if it came from outside."""
         request = msgspec.msgpack.decode(msgspec.msgpack.encode(request), type=rq.AnyRequest)
         self.core.advance_clock(self.now_us)
@@ -147,7 +179,7 @@ class Cluster:
         self.settle()
         return reply
 
-    def do(self, request, user="alice"):
+    def do(self, request, user="root"):
         reply = self.ask(request, user)
         assert not reply.error, reply.error
         return reply
@@ -168,7 +200,7 @@ class Cluster:
         return self.do(rq.Cancel(str(job)))
 
     def hold(self, job):
-        return self.do(rq.Hold(str(job)))
+        return self.do(rq.Hold(str(job)), self.select(job)[0].user)
 
     def release(self, job):
         return self.do(rq.Release(str(job)))
@@ -177,7 +209,7 @@ class Cluster:
         return self.do(rq.Requeue(str(job), expedite))
 
     def update(self, job, **changes):
-        return self.do(rq.Update(str(job), changes))
+        return self.do(rq.Update(str(job), changes), self.select(job)[0].user)
 
     def configure(self, **config):
         """Replaces the whole configuration, which is written as in the file."""
@@ -197,7 +229,7 @@ class Cluster:
     def connect(self, name):
         """One try at joining. Returns the refusal, if there is one."""
         agent = self.agents[name]
-        refusal = self.core.agents.join(agent.greeting(), self.now_us)
+        refusal = self.core.agents.join(agent.greeting())
         agent.connected = refusal is None
         if refusal:
             agent.obey(refusal, self.now_us, self.fates)
@@ -207,6 +239,12 @@ class Cluster:
     def disconnect(self, name):
         self.agents[name].connected = False
         self.core.agents.leave(name)
+        self.settle()
+
+    def end_errands(self, failure=""):
+        errands, self.errands = self.errands, []
+        for errand in errands:
+            self.core.agents.attempts.errand_done(errand.kind, errand.key, failure)
         self.settle()
 
     def finish(self, job, exit_code=0):
@@ -235,7 +273,7 @@ class Cluster:
         return min(NEVER if awaits_a_pass else timer_us, min(exits, default=NEVER))
 
     def tick(self):
-        """The periodic trigger, which also retires jobs and gives up on silent nodes."""
+        """The periodic trigger, which also retires jobs."""
         self.core.due.add(Trigger.INTERVAL)
         self.settle()
 
@@ -244,6 +282,7 @@ class Cluster:
         self.core = Core(decode_snapshot(encode_snapshot(self.state)), self.load, self.now_us)
         self.core.lead("test", "host", "address")
         self.core.due.add(Trigger.FIRST_RUN)
+        self.errands = []
         with self.together():
             for name in [name for name, agent in self.agents.items() if agent.connected]:
                 self.connect(name)
@@ -259,8 +298,9 @@ class Cluster:
     def settle(self):
         """Lets the core and the agents talk until neither has more to say."""
         self.core.advance_clock(self.now_us)
-        self._hear_agents()
         for _ in range(10_000):
+            while self._hear_agents():  # A job's nodes all stop within the same instant.
+                self._commit()
             if self.schedules:
                 self.core.schedule()
             self._commit()
@@ -279,6 +319,7 @@ class Cluster:
             self.events.append(stored)
             if run := fold(self.replayed, stored):
                 self.last_runs[run.task_id] = run
+        self.errands += batch.errands
         for name, orders in batch.orders.items():
             if self.agents[name].connected:
                 self.agents[name].obey(orders, self.now_us, self.fates)

@@ -38,7 +38,8 @@ def check_room(state, event):
     for share, node, machine in zip(
         event.shares, nodes, describe_machines(config, nodes), strict=True
     ):
-        assert node.away_since_us is None
+        assert node.takes_jobs
+        assert not node.epilogs
         for name, count in share.resources.items():
             assert count > 0
             # Devices may change type under a run, so GPUs are checked by their numbers.
@@ -70,14 +71,16 @@ def check_reservations(state, job, event):
 
 
 def check_state(state):
-    used, devices, licenses = Counter(), Counter(), Counter()
+    used, devices, licenses, epilogs = Counter(), Counter(), Counter(), Counter()
     for run in state.runs.values():
         assert ranges.contains(state.jobs[run.job_id].running, run.task)
         licenses.update(run.licenses or {})
-        for share in run.shares:
+        for share in run.held_shares:
+            epilogs[share.node] += run.closes_nodes
             used.update({(share.node, name): count for name, count in share.resources.items()})
             devices.update((share.node, device) for device in share.gpu_devices)
     assert max(devices.values(), default=1) == 1
+    assert all(node.epilogs == epilogs[name] for name, node in state.nodes.items())
     assert licenses == state.licenses_used
     assert used == {
         (node.name, name): count

@@ -50,16 +50,16 @@ def test_one_candidate_for_each_partition_qos_reservation_and_preference():
 def test_a_reservation_beats_a_tier_and_a_tier_beats_priority():
     cluster = stalled(partitions=[{"name": "low"}, {"name": "high", "tier": 2}])
     cluster.reserve("r")
-    j1 = cluster.submit(nice=-900)
-    j2 = cluster.submit(nice=-10, partitions=["high"])
-    j3 = cluster.submit(nice=-5, reservations=["r"])
+    j1 = cluster.submit(nice=0)
+    j2 = cluster.submit(nice=890, partitions=["high"])
+    j3 = cluster.submit(nice=895, reservations=["r"])
     assert order(cluster) == [j3, j2, j1]
 
 
 def test_an_expedited_requeue_beats_everything():
     cluster = Cluster({"n1": 1}, partitions=[{"name": "low"}, {"name": "high", "tier": 2}])
     first = cluster.submit()
-    cluster.submit(partitions=["high"], nice=-1000)
+    cluster.submit("root", partitions=["high"], nice=-1000)
     cluster.requeue(first, expedite=True)
     assert cluster.started == [first, first]
 
@@ -67,7 +67,7 @@ def test_an_expedited_requeue_beats_everything():
 @pytest.mark.parametrize("policy", POLICIES)
 def test_nice_goes_before_the_order_of_submission(policy):
     cluster = stalled(scheduler={"policy": policy})
-    for nice in (5, 0, -5, 0):
+    for nice in (10, 5, 0, 5):
         cluster.submit(nice=nice)
     assert order(cluster) == [3, 2, 4, 1]
 

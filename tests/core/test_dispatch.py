@@ -3,7 +3,7 @@
 import pytest
 
 from rota.engine.agent.protocol import Exited, Started
-from rota.engine.decide.nodes import MAX_AUTOMATIC_REQUEUES
+from rota.engine.dispatch.outcomes import MAX_AUTOMATIC_REQUEUES
 from rota.events import types as ev
 from rota.events.model import SECOND_US, Hardware
 from tests.core.harness import HOUR, Cluster, PretendAgent, at
@@ -137,7 +137,7 @@ def test_another_agent_may_take_a_name_only_when_it_is_away_and_empty(cluster):
     rival.agent_id = "other"
 
     def is_refused():
-        return cluster.core.agents.join(rival.greeting(), cluster.now_us) is not None
+        return cluster.core.agents.join(rival.greeting()) is not None
 
     assert is_refused()
     cluster.submit()

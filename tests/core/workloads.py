@@ -88,7 +88,7 @@ class Workload:
             "partitions": (0.3, [["side"], ["main", "side"]]),
             "qos": (0.15, [["high"], ["normal", "high"]]),
             "reservations": (0.3 * bool(reservations), [reservations[:1], reservations[:2]]),
-            "nice": (0.1, [-300, 300]),
+            "nice": (0.1, [300, 600]),
             "time_min_s": (0.1, [2 * MINUTE, 270]),
             "begin_us": (0.1, [at(cluster.now + rng.randint(1, 900))]),
             "deadline_us": (0.1 * bool(limit_s or not self.rigid), [at(cluster.now + HOUR)]),
