@@ -11,6 +11,7 @@ from rota.events.log import Log, Reader
 from rota.projections.replay import decode_next, latest_snapshot
 from rota.projections.rows import RowWriter
 from rota.projections.snapshots import encode_snapshot
+from rota.projections.state import State
 from rota.projections.views import ViewStore
 
 SNAPSHOT_EVERY_EVENTS = 50_000
@@ -29,7 +30,7 @@ class _ViewsLost(Exception):
 
 class Projector:
     def __init__(
-        self, log: Log, views: ViewStore, on_progress: Callable[[int], None] = lambda seq: None
+        self, log: Log, views: ViewStore, on_progress: Callable[[State], None] = lambda state: None
     ) -> None:
         self._log = log
         self._views = views
@@ -103,7 +104,7 @@ class Projector:
             position, _ = self._views.read({})
         if position < state.seq:
             raise _ViewsLost
-        self._on_progress(state.seq)
+        self._on_progress(state)
         # A large state is saved less often, so that saving stays a fixed share of the work.
         if state.seq - self._snapshot_seq >= max(SNAPSHOT_EVERY_EVENTS, len(state.jobs)):
             self._log.save_snapshot(state.seq, encode_snapshot(state))

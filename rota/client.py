@@ -1,12 +1,13 @@
-"""Talks to the local gateway. It imports little, because people call commands in loops."""
+"""Talks to a gateway. It imports little, because people call commands in loops."""
 
 import json
 import os
+import socket
 import time
 from collections.abc import Callable
 
 from rota import sockets
-from rota.errors import Refusal, RotaError, Unavailable
+from rota.errors import Forbidden, Refusal, RotaError, Unavailable
 from rota.home import Home
 
 TYPE_CHECKING = False
@@ -17,15 +18,44 @@ if TYPE_CHECKING:
 
 REQUESTS_PER_CALL = 1000
 RETRY_FOR_S = 20
+CONNECT_TIMEOUT_S = 5
 ANSWER_TIMEOUT_S = 300
+
+_NO_GATEWAY = 502
+"""From a node's agent, which has passed nothing on."""
+_NOT_CONNECTED = (FileNotFoundError, ConnectionRefusedError, socket.gaierror)
 
 
 class NotRunning(Unavailable):
     """The request reached nobody."""
 
 
+class Remote:
+    """A gateway on another machine."""
+
+    def __init__(self, address: str, token: str) -> None:
+        from rota import tokens
+
+        if not token:
+            raise RotaError("ROTA_ADDRESS is set, so ROTA_TOKEN must be too; see `rota token`")
+        self.address, self.token = address, token.strip()
+        tokens.pin_of(self.token)
+
+    def connect(self) -> socket.socket:
+        from rota import tokens
+
+        plain = socket.create_connection(sockets.parse_address(self.address), CONNECT_TIMEOUT_S)
+        connection = tokens.client_context().wrap_socket(plain)
+        tokens.check_server(connection, self.token, self.address)
+        sockets.keep_alive(connection)
+        connection.settimeout(ANSWER_TIMEOUT_S)
+        return connection
+
+
 class Client:
     def __init__(self, home: Home | None = None, retry_for_s: float = RETRY_FOR_S) -> None:
+        address = "" if home else os.environ.get("ROTA_ADDRESS")
+        self.remote = Remote(address, os.environ.get("ROTA_TOKEN", "")) if address else None
         self.home = home or Home()
         self._retry_for_s = retry_for_s
 
@@ -77,38 +107,55 @@ class Client:
                 time.sleep(1)
         return ended
 
+    def wait_briefly(self, job: str) -> None:
+        self._call("POST", "/v1/wait?briefly", [job])
+
     def _is_running(self) -> bool:
-        return bool(self.home.pid_of("supervisor") or self.home.pid_of("gateway"))
+        """Or may be. Other users cannot see the roles, only that `rota down` took the socket."""
+        home = self.home
+        if self.remote or not home.is_mine:
+            return bool(self.remote) or os.path.exists(home.gateway_socket)
+        roles = ["agent"] if os.path.exists(home.membership) else ["supervisor", "gateway"]
+        return any(map(home.pid_of, roles))
 
     def _call(self, method: str, path: str, body: object) -> "Any":
         content = b"" if body is None else json.dumps(body).encode()
-        head = f"{method} {path} HTTP/1.0\r\nContent-Length: {len(content)}\r\n\r\n".encode()
+        bearer = f"Authorization: Bearer {self.remote.token}\r\n" if self.remote else ""
+        head = f"{method} {path} HTTP/1.0\r\n{bearer}Content-Length: {len(content)}\r\n\r\n"
         deadline, may_have_arrived = None, False
         while True:
             try:
-                status, answer = self._exchange(head + content)
-                break
-            except PermissionError as error:
-                raise RotaError(f"the cluster in {self.home.path} is another user's") from error
+                status, answer = self._exchange(head.encode() + content)
+                if status != _NO_GATEWAY:
+                    break
+                problem = answer["error"]
             except (OSError, ValueError, IndexError) as error:
-                deadline = deadline or time.monotonic() + self._retry_for_s
-                may_have_arrived |= not isinstance(
-                    error, FileNotFoundError | ConnectionRefusedError
-                )
-                if not self._is_running():
-                    problem = f"no cluster is running in {self.home.path}; start one with `rota up`"
+                if isinstance(error, PermissionError) and not self.remote:
+                    raise RotaError(f"the cluster in {self.home.path} is another user's") from error
+                may_have_arrived |= not isinstance(error, _NOT_CONNECTED)
+                problem = self._why_not(error)
+                if not self._is_running() or isinstance(error, socket.gaierror):
                     raise (Unavailable if may_have_arrived else NotRunning)(problem) from error
-                if time.monotonic() > deadline:
-                    problem = f"the gateway does not answer; see {self.home.log_file}"
-                    raise Unavailable(problem) from error
-                time.sleep(0.02)
+            deadline = deadline or time.monotonic() + self._retry_for_s
+            if time.monotonic() > deadline:
+                raise (Unavailable if may_have_arrived else NotRunning)(problem)
+            time.sleep(0.2 if self.remote else 0.02)
         if status != 200:
-            raise (Unavailable if status == 503 else Refusal)(answer["error"])
+            raise {503: Unavailable, 403: Forbidden}.get(status, Refusal)(answer["error"])
         return answer
+
+    def _why_not(self, error: Exception) -> str:
+        if self.remote:
+            cause = getattr(error, "strerror", None) or "no answer"
+            return f"cannot reach a gateway at {self.remote.address}: {cause}"
+        if self._is_running():
+            return f"the gateway does not answer; see {self.home.log_file}"
+        return f"no cluster is running in {self.home.path}; start one with `rota up`"
 
     def _exchange(self, request: bytes) -> "tuple[int, Any]":
         """In HTTP/1.0 the answer simply ends with the connection."""
-        with sockets.connect(self.home.gateway_socket, ANSWER_TIMEOUT_S) as connection:
+        remote, path = self.remote, self.home.gateway_socket
+        with remote.connect() if remote else sockets.connect(path, ANSWER_TIMEOUT_S) as connection:
             connection.sendall(request)
             response = b"".join(iter(lambda: connection.recv(2**20), b""))
         head, _, body = response.partition(b"\r\n\r\n")

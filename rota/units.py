@@ -80,3 +80,14 @@ def _bounded(value: int) -> int:
     if value > MAX_VALUE:
         raise ValueError("that is too large")
     return value
+
+
+def parse_signal(text: str) -> int:
+    import signal
+
+    name = text.upper().removeprefix("SIG")
+    is_number = name.isascii() and name.isdigit() and len(name) < 3
+    number = int(name) if is_number else signal.Signals.__members__.get(f"SIG{name}", 0)
+    if not 0 < number <= 64:
+        raise ValueError("expected a signal, such as USR1 or 10")
+    return int(number)

@@ -1,4 +1,4 @@
-"""The agent's I/O: one link to the controller, one to the keeper, and the scripts on disk."""
+"""The agent's I/O: its links to the controller and the keeper, and the scripts on disk."""
 
 import asyncio
 import logging
@@ -7,131 +7,189 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from rota import sockets
+from rota.engine import site_scripts
+from rota.engine.agent.credentials import Untrusted
+from rota.engine.agent.health import HealthWatch
 from rota.engine.agent.launch import Host
-from rota.engine.agent.machine import AgentMachine, Instructions, StaleOrders
-from rota.engine.agent.protocol import Orders, Report
-from rota.engine.leader_links import leader_links
-from rota.engine.wire import Link
-from rota.errors import RotaError, Unavailable
+from rota.engine.agent.machine import AgentMachine, Instructions
+from rota.engine.agent.protocol import Health, Join, Orders, Report
+from rota.engine.agent.relay import Relay
+from rota.engine.agent.routes import Routes
+from rota.engine.keeper import accounts
+from rota.engine.keeper.protocol import Account, Memory
+from rota.engine.net.wire import Link
+from rota.engine.streams import Returned
+from rota.engine.tasks import until_first
+from rota.errors import RotaError
 from rota.events.model import Hardware
-from rota.home import Home, user_name
+from rota.home import Home, boot_id, replace_file, user_name
 
 REJOIN_S = 0.25
 KEEPER_START_S = 20
-_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 logger = logging.getLogger(__name__)
 
 
+class Post(NamedTuple):
+    """Which node this is, and how it reaches its cluster."""
+
+    node: str
+    agent_id: str
+    keeper_role: str
+    hardware: Hardware
+    routes: Callable[[], Routes]
+    launch_key: bytes = b""
+
+
 async def run_agent(
-    home: Home,
-    node: str,
-    keeper_role: str,
-    hardware: Hardware,
-    agent_id: str,
-    find_leader: Callable[[], str],
+    home: Home, post: Post, was_rebooted: bool, *more_duties: Awaitable[object]
 ) -> None:
-    """Until a signal, or until the keeper dies. Jobs run on in either case."""
-    spool = Path(home.spool(node))
-    (spool / "scripts").mkdir(parents=True, exist_ok=True)
-    host = Host(
-        node, hardware.gpus not in ("", "0"), str(spool / "scripts"), _base_environment(home)
-    )
+    """Until a signal. Jobs run on."""
+    spool, scripts = Path(home.spool(post.node)), Path(home.scripts(post.node))
+    spool.mkdir(parents=True, exist_ok=True)
+    for directory in (scripts.parent, scripts):
+        directory.mkdir(exist_ok=True)
+        directory.chmod(0o711)
+    if was_rebooted:
+        replace_file(str(spool / "reboot"), os.urandom(8).hex().encode())
+    suffix = (spool / "reboot").read_text() if (spool / "reboot").exists() else ""
+    greeting = Join(post.node, post.hardware, post.agent_id, "", [], [], user_name(os.getuid()))
+    greeting.boot_id = boot_id() + suffix
+    host = Host(post.node, home.path, str(scripts), accounts.look_up)
+    file_limit = sockets.raise_file_limit()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
-    keeper = await _reach_keeper(home, keeper_role, spool)
-    reports = keeper.receive(Report)
-    if (memory := await anext(reports, None)) is None:
-        raise Unavailable("the keeper went away")
-    agent = _Agent(AgentMachine(host, hardware, agent_id, memory), keeper, host.scripts)
+    async def with_each_keeper() -> None:
+        while True:
+            keeper = await _reach_keeper(home, post.keeper_role, spool, file_limit)
+            if memory := await keeper.next(Memory):
+                machine = AgentMachine(host, greeting, memory, post.launch_key)
+                await Agent(machine, keeper, host, str(spool)).serve(post.routes())
+            logger.warning("the keeper went away; starting another")
+            await asyncio.sleep(REJOIN_S)
 
-    async def relay_reports() -> None:
-        async for report in reports:
-            agent.on_report(report)
-        raise Unavailable("the keeper went away")
-
-    duties = (
-        relay_reports(),
-        agent.follow_controller(home.controller_socket, find_leader),
-        stop.wait(),
-    )
-    done, _ = await asyncio.wait(
-        map(asyncio.ensure_future, duties), return_when=asyncio.FIRST_COMPLETED
-    )
-    for task in done:
-        task.result()
+    await until_first(with_each_keeper(), stop.wait(), *more_duties)
 
 
-class _Agent:
-    def __init__(self, machine: AgentMachine, keeper: Link, scripts: str) -> None:
-        self._machine, self._keeper, self._scripts = machine, keeper, scripts
+def _clock_us() -> int:
+    """It runs on while the machine sleeps, so a launch also expires meanwhile."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1000
+
+
+class Agent:
+    def __init__(self, machine: AgentMachine, keeper: Link, host: Host, spool: str) -> None:
+        self._machine, self._keeper, self._host = machine, keeper, host
         self._controller: Link | None = None
-        for name in set(os.listdir(scripts)) - set(map(str, machine.attempts_by_job)):
-            os.unlink(f"{scripts}/{name}")
+        self._health = HealthWatch(host.node, spool, self._report_health)
+        self._relay = Relay(keeper, self._heartbeat_s)
+        self._reboot: asyncio.Task[None] | None = None
+        for name in set(os.listdir(host.scripts)) - set(map(str, machine.attempts_by_job)):
+            os.unlink(f"{host.scripts}/{name}")
 
-    def on_report(self, report: Report) -> None:
-        self._machine.on_report(report)
-        if self._controller:
-            self._controller.send(report)
+    async def serve(self, routes: Routes) -> None:
+        """Until the keeper goes away."""
+        await until_first(
+            self._follow_keeper(),
+            self._follow_controller(routes.controller),
+            self._health.watch_disk(),
+            self._health.run_checks(),
+            *map(self._relay.follow, routes.gateways),
+        )
 
-    async def follow_controller(self, local_address: str, find_leader: Callable[[], str]) -> None:
-        async for link in leader_links(local_address, lambda: asyncio.to_thread(find_leader)):
+    def _heartbeat_s(self) -> float:
+        return self._machine.settings.heartbeat_s
+
+    async def _follow_keeper(self) -> None:
+        async for message in self._keeper.receive(Report | Returned):
+            if isinstance(message, Returned):
+                self._relay.pass_back(message)
+                continue
+            self._machine.on_report(message)
+            self._health.look_at_disk()  # Before the room that these exits free is given away.
+            if self._controller:
+                self._controller.send(message)
+
+    def _report_health(self) -> None:
+        if self._controller and self._health.problem is not None:
+            self._controller.send(Health(self._health.problem))
+
+    async def _follow_controller(self, links: AsyncIterator[Link]) -> None:
+        async for link in links:
             self._controller = link
-            link.send(self._machine.join())
+            beats = asyncio.create_task(link.keep_beating(self._heartbeat_s))
             try:
-                async for orders in link.receive(Orders):
-                    self._carry_out(self._machine.on_orders(orders))
-                    if orders.refusal and not orders.forget:
-                        logger.warning("not joined: %s", orders.refusal)
-                        await asyncio.sleep(REJOIN_S)
-                    if orders.refusal:
-                        link.send(self._machine.join())
-            except StaleOrders as error:
+                await self._take_orders(link)
+            except Untrusted as error:  # A genuine controller sends them again, freshly signed.
                 logger.warning("refusing orders: %s", error)
-                link.close()
                 await asyncio.sleep(REJOIN_S)
+            finally:
+                beats.cancel()
+                link.close()
+
+    async def _take_orders(self, link: Link) -> None:
+        session, has_joined = os.urandom(16), False
+        link.send(self._machine.join(session, _clock_us(), self._health.problem))
+        async for orders in link.receive(Orders):
+            self._carry_out(self._machine.on_orders(orders, _clock_us()))
+            if orders.settings:
+                self._health.configure(orders.settings.health)
+                link.excuse_silence()
+            if orders.reboot is not None and not (self._reboot and not self._reboot.done()):
+                self._reboot = asyncio.create_task(self._run_reboot(orders.reboot))
+            if orders.refusal and not orders.forget:
+                logger.warning("not joined: %s", orders.refusal)
+                await asyncio.sleep(REJOIN_S)
+            if orders.refusal:
+                link.send(self._machine.join(session, _clock_us(), self._health.problem))
+            elif not has_joined:
+                has_joined = True
+                logger.info(
+                    "joined cluster %s as %s", self._machine.settings.cluster, self._host.node
+                )
+
+    async def _run_reboot(self, features: tuple[str, ...]) -> None:
+        variables = {
+            "SLURMD_NODENAME": self._host.node,
+            "ROTA_HOME": self._host.home,
+            "ROTA_FEATURES": ",".join(features),
+        }
+        command = self._machine.settings.scripts.reboot
+        if failure := await site_scripts.run(command, variables, None):
+            logger.warning("the reboot command %s", failure)
 
     def _carry_out(self, todo: Instructions) -> None:
-        for job_id, script in todo.write_scripts.items():
-            path = f"{self._scripts}/{job_id}"
+        for job_id, (script, account) in todo.write_scripts.items():
             try:
-                # Tasks that an earlier agent started may still be reading the old file.
-                with open(f"{path}.new", "wb", opener=_executable) as file:
-                    file.write(script)
-                os.replace(file.name, path)
+                _write_script(f"{self._host.scripts}/{job_id}", script, account)
             except OSError as error:
                 self._machine.on_script_failure(todo, job_id, str(error.strerror))
         self._keeper.send(todo.commands)
         for job_id in todo.delete_scripts:
-            with suppress(FileNotFoundError):
-                os.unlink(f"{self._scripts}/{job_id}")
+            with suppress(OSError):
+                os.unlink(f"{self._host.scripts}/{job_id}")
 
 
-def _executable(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o700)
+def _write_script(path: str, script: bytes, account: Account) -> None:
+    # Tasks that an earlier agent started may still be reading the old file.
+    with open(f"{path}.new", "wb", opener=lambda name, flags: os.open(name, flags, 0o700)) as file:
+        file.write(script)
+        os.fchmod(file.fileno(), 0o700)
+        os.fchown(file.fileno(), account.uid, -1)
+    os.replace(file.name, path)
 
 
-def _base_environment(home: Home) -> dict[bytes, bytes]:
-    user = user_name(os.getuid())
-    variables = {
-        "HOME": os.path.expanduser("~"),
-        "USER": user,
-        "LOGNAME": user,
-        "PATH": _DEFAULT_PATH,
-        "ROTA_HOME": home.path,
-    }
-    return {name.encode(): os.fsencode(value) for name, value in variables.items()}
-
-
-async def _reach_keeper(home: Home, role: str, spool: Path) -> Link:
+async def _reach_keeper(home: Home, role: str, spool: Path, file_limit: int) -> Link:
     keeper: subprocess.Popen[bytes] | None = None
     deadline = time.monotonic() + KEEPER_START_S
+    command = [sys.executable, "-P", "-m", "rota.engine.keeper.keeper", role, str(spool)]
     while time.monotonic() < deadline:
         with suppress(OSError):
             return await Link.connect(str(spool / "keeper.sock"))
@@ -139,7 +197,7 @@ async def _reach_keeper(home: Home, role: str, spool: Path) -> Link:
             # Not the agent's own streams: whoever reads those must not wait for the jobs.
             with open(home.log_file, "ab") as log:
                 keeper = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "rota.engine.agent.keeper", role, spool],
+                    [*command, str(file_limit)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -1,111 +1,109 @@
-"""What a job's script is started with: its arguments, its files and Slurm's variables."""
+"""From a launch to what the keeper needs: the script's arguments, files and Slurm's variables."""
 
-import itertools
 import os
-import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
-from rota.engine.agent.protocol import Brief, Launch, Spawn
-from rota.engine.syntax import hostlist
-from rota.events.model import CPUS, GPU, Payload
+from rota.engine.agent.protocol import Brief, Launch
+from rota.engine.keeper.environment import file_path
+from rota.engine.keeper.protocol import Account, Allotment, Program
+from rota.events.model import CPUS, GPU, MEMORY, Payload
 from rota.projections.arrays import parse_indices
 
-_PATTERN = re.compile(r"%([0-9]{0,2})([jJAaxuNnst%])")
 _NO_ARRAY_INDEX = 4294967294
-# A job submitted from inside another must not take over that one's description of itself.
-_INHERITED_JOB_VARIABLE = re.compile(
-    rb"SLURM_(ARRAY_|JOB_|STEP|NTASKS|NPROCS|CPUS_|MEM_PER_|GPUS|RESTART_COUNT)"
-)
 
 
 class Host(NamedTuple):
     """What the agent knows of its machine."""
 
     node: str
-    has_gpus: bool
+    home: str
     scripts: str
-    base_environment: dict[bytes, bytes]
-    """For whatever the job's own environment lacks."""
+    look_up: Callable[[str], Account | None]
 
 
 class Template:
     """The part of a launch that is the same for every task of a job."""
 
-    def __init__(self, job_id: int, brief: Brief, host: Host, cluster: str) -> None:
-        self._job_id, self._brief, self._host = job_id, brief, host
-        payload = Payload(b"")
-        if brief.payload is not None:
-            payload = msgspec.msgpack.decode(brief.payload, type=Payload)
-        self.script = payload.script
-        self._argv = [os.fsencode(f"{host.scripts}/{job_id}"), *payload.arguments.split(b"\0")[:-1]]
-        entries = (entry.partition(b"=") for entry in payload.environment.split(b"\0"))
-        own = {
-            name: value
-            for name, _, value in entries
-            if name and not _INHERITED_JOB_VARIABLE.match(name)
-        }
-        self._environment = host.base_environment | own | _encoded(self._job_variables(cluster))
+    def __init__(self, job_id: int, user: str, brief: Brief, host: Host, cluster: str) -> None:
+        self._job_id, self._user, self.brief, self._host = job_id, user, brief, host
+        self.account = host.look_up(user)
+        self.payload = Payload(b"")
+        if brief.payload:
+            self.payload = msgspec.msgpack.decode(brief.payload, type=Payload)
+        self._arguments = os.fsencode(f"{host.scripts}/{job_id}\0") + self.payload.arguments
+        self._variables = self._job_variables(cluster)
 
-    def spawn(self, launch: Launch) -> Spawn:
-        spec = self._brief.spec
-        default = "slurm-%A_%a.out" if spec.array else "slurm-%j.out"
-        stdout = self._path(spec.stdout or default, launch)
-        return Spawn(
-            launch.key,
-            self._argv,
-            self._environment | _encoded(self._task_variables(launch)),
-            spec.directory,
-            spec.stdin and self._path(spec.stdin, launch),
-            stdout,
-            self._path(spec.stderr, launch) if spec.stderr else stdout,
-            spec.append,
-            spec.umask,
-            launch.time_limit_s,
-            spec.warn_signal,
-            spec.warn_before_s,
-            "" if self.script else "its script is no longer in the log's store",
-        )
-
-    def _path(self, pattern: str, launch: Launch) -> str:
-        brief = self._brief
-        index = _NO_ARRAY_INDEX if launch.array_index is None else launch.array_index
-        numbers = {
+    def allot(self, launch: Launch) -> Allotment:
+        spec, share = self.brief.spec, launch.share
+        words: dict[str, int | str] = {
             "j": launch.own_id,
             "J": launch.own_id,
             "A": self._job_id,
-            "a": index,
+            "a": _NO_ARRAY_INDEX if launch.array_index is None else launch.array_index,
             "n": 0,
             "t": 0,
-        }
-        words = {
-            "x": brief.spec.name,
-            "u": brief.user,
+            "x": spec.name,
+            "u": self._user,
             "N": self._host.node,
             "s": "batch",
-            "%": "%",
         }
+        variables = self._variables | launch.variables
+        variables["SLURM_CPUS_ON_NODE"] = str(share.resources[CPUS])
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, share.gpu_devices))
+        if share.gpu_devices:
+            variables["SLURM_GPUS_ON_NODE"] = str(share.resources[GPU])
+            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # The order in which NVML numbers them.
+        has_script = launch.node_rank == 0 and not spec.interactive
+        target = "steps" if spec.warn_steps else "script"
+        allotment = Allotment(
+            launch.key,
+            self._user,
+            self.account,
+            variables,
+            words,
+            spec.append,
+            share.resources[CPUS],
+            launch.cores,
+            share.resources.get(MEMORY, 0),
+            launch.time_limit_s,
+            (spec.warn_signal, spec.warn_before_s, target) if spec.warn_signal else None,
+            launch.waits,
+            launch.node_rank == 0,
+            self._script(words) if has_script else None,
+        )
+        if self.account is None:
+            allotment.error = f"node {self._host.node} has no user {self._user}"
+        elif has_script and not self.payload.script:
+            allotment.error = "its script is no longer in the log's store"
+        return allotment
 
-        def expand(match: re.Match[str]) -> str:
-            if match[2] in words:
-                return words[match[2]]
-            return str(numbers[match[2]]).zfill(min(int(match[1] or 0), 10))
+    def _script(self, words: dict[str, int | str]) -> Program:
+        spec = self.brief.spec
+        default = "slurm-%A_%a.out" if spec.array else "slurm-%j.out"
+        stdout = file_path(spec.stdout or default, spec.directory, words)
+        return Program(
+            self._arguments,
+            self.payload.environment,
+            spec.directory,
+            spec.umask,
+            file_path(spec.stdin, spec.directory, words),
+            stdout,
+            file_path(spec.stderr, spec.directory, words) or stdout,
+            spec.append,
+        )
 
-        # As in Slurm, a backslash anywhere turns the patterns off.
-        name = pattern.replace("\\", "") if "\\" in pattern else _PATTERN.sub(expand, pattern)
-        return os.path.join(brief.spec.directory, name)
-
-    def _job_variables(self, cluster: str) -> dict[str, object]:
-        brief, spec, demand = self._brief, self._brief.spec, self._brief.spec.demand
+    def _job_variables(self, cluster: str) -> dict[str, str]:
+        spec, demand = self.brief.spec, self.brief.spec.demand
         variables: dict[str, object] = {
             "PWD": spec.directory,
-            "ROTA_HOME": os.fsdecode(self._host.base_environment[b"ROTA_HOME"]),
+            "ROTA_HOME": self._host.home,
             "SLURMD_NODENAME": self._host.node,
             "SLURM_CLUSTER_NAME": cluster,
             "SLURM_JOB_NAME": spec.name,
-            "SLURM_JOB_USER": brief.user,
+            "SLURM_JOB_USER": self._user,
             "SLURM_JOB_ACCOUNT": spec.account or None,
             "SLURM_SUBMIT_DIR": spec.submit_directory or spec.directory,
             "SLURM_SUBMIT_HOST": spec.submit_host,
@@ -121,7 +119,6 @@ class Template:
             "SLURM_GPUS": demand.gpus or None,
             "SLURM_GPUS_PER_NODE": demand.gpus_per_node or None,
             "SLURM_GPUS_PER_TASK": demand.gpus_per_task or None,
-            "CUDA_VISIBLE_DEVICES": "" if self._host.has_gpus else None,
         }
         if spec.array:
             spans = parse_indices(spec.array).spans
@@ -130,46 +127,6 @@ class Template:
                 "SLURM_ARRAY_TASK_MIN": spans[0][0],
                 "SLURM_ARRAY_TASK_MAX": spans[-1][-1],
                 "SLURM_ARRAY_TASK_STEP": spans[0].step if len(spans) == 1 else 1,
-                "SLURM_ARRAY_TASK_COUNT": brief.size,
+                "SLURM_ARRAY_TASK_COUNT": self.brief.size,
             }
-        return variables
-
-    def _task_variables(self, launch: Launch) -> dict[str, object]:
-        demand, shares = self._brief.spec.demand, launch.shares
-        nodes = hostlist.compress(share.node for share in shares)
-        asked_for_tasks = demand.tasks or demand.tasks_per_node or demand.tasks_per_gpu
-        tasks = sum(share.tasks for share in shares) if asked_for_tasks else None
-        return {
-            "SLURM_JOB_ID": launch.own_id,
-            "SLURM_JOBID": launch.own_id,
-            "SLURM_ARRAY_TASK_ID": launch.array_index,
-            "SLURM_RESTART_COUNT": launch.key[2] - 1 or None,
-            "SLURM_JOB_NODELIST": nodes,
-            "SLURM_NODELIST": nodes,
-            "SLURM_JOB_NUM_NODES": len(shares),
-            "SLURM_NNODES": len(shares),
-            "SLURM_JOB_PARTITION": launch.partition,
-            "SLURM_JOB_QOS": launch.qos,
-            "SLURM_JOB_RESERVATION": launch.reservation or None,
-            "SLURM_JOB_CPUS_PER_NODE": _repeats(share.resources[CPUS] for share in shares),
-            "SLURM_TASKS_PER_NODE": _repeats(share.tasks for share in shares),
-            "SLURM_CPUS_ON_NODE": shares[0].resources[CPUS],
-            "SLURM_NTASKS": tasks,
-            "SLURM_NPROCS": tasks,
-            "SLURM_GPUS_ON_NODE": shares[0].resources.get(GPU),
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, shares[0].gpu_devices)) or None,
-        }
-
-
-def _encoded(variables: dict[str, object]) -> dict[bytes, bytes]:
-    return {
-        name.encode(): str(value).encode(errors="surrogateescape")
-        for name, value in variables.items()
-        if value is not None
-    }
-
-
-def _repeats(counts: Iterable[int]) -> str:
-    """`4(x2),1`."""
-    runs = ((count, len(list(same))) for count, same in itertools.groupby(counts))
-    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+        return {name: str(value) for name, value in variables.items() if value is not None}

@@ -3,85 +3,112 @@
 from collections import Counter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from rota.engine.agent.credentials import Checker
 from rota.engine.agent.launch import Host, Template
-from rota.engine.agent.protocol import Commands, Exited, Join, Key, Orders, Report, Started
-from rota.events.model import Hardware
+from rota.engine.agent.protocol import (
+    AnyFact,
+    Controls,
+    Join,
+    Key,
+    Launch,
+    Orders,
+    Report,
+    Settings,
+    StepExited,
+    is_final,
+)
+from rota.engine.keeper.protocol import Account, Commands, Memory
 
 
 class Instructions(NamedTuple):
     """In this order."""
 
-    write_scripts: dict[int, bytes]
+    write_scripts: dict[int, tuple[bytes, Account]]
     commands: Commands
     delete_scripts: list[int]
 
 
-class StaleOrders(Exception):
-    """They come from a controller that has been deposed."""
-
-
 class AgentMachine:
-    def __init__(self, host: Host, hardware: Hardware, agent_id: str, memory: Report) -> None:
-        """`memory` is the keeper's first report."""
-        self._host, self._hardware = host, hardware
-        self._agent_id, self._spool_id = agent_id, memory.spool_id
-        self._epoch = 0
-        self._attempts: dict[Key, list[Started | Exited]] = {fact.key: [] for fact in memory.facts}
+    def __init__(self, host: Host, greeting: Join, memory: Memory, launch_key: bytes) -> None:
+        """`greeting` says what does not change. Without a key, it takes the one that is offered."""
+        self._host = host
+        self._greeting = replace(greeting, spool_id=memory.spool_id, containment=memory.containment)
+        self._checker, self._has_own_key = Checker(host.node, launch_key), bool(launch_key)
+        self.settings = Settings()
+        self._attempts: dict[Key, list[AnyFact]] = {key: [] for key in memory.known}
         self.attempts_by_job = Counter(job_id for job_id, _, _ in self._attempts)
-        self._templates: dict[int, tuple[object, Template]] = {}
+        self._templates: dict[int, Template] = {}
         self._scripts: set[int] = set()
         """Written by this process. An older file may not have survived a power cut."""
-        self.on_report(memory)
+        self.on_report(Report(memory.facts))
 
-    def join(self) -> Join:
+    def join(self, session: bytes, clock_us: int, problem: str | None) -> Join:
         """All that the controller needs to put right whatever either side has missed."""
-        facts = [fact for each in self._attempts.values() for fact in each]
-        identity = (self._host.node, self._hardware, self._agent_id, self._spool_id)
-        return Join(*identity, list(self._attempts), facts)
+        self._checker.begin(session)
+        return replace(
+            self._greeting,
+            known=list(self._attempts),
+            facts=[fact for each in self._attempts.values() for fact in each],
+            session=session,
+            clock_us=clock_us,
+            problem=problem,
+        )
 
     def on_report(self, report: Report) -> None:
         for fact in report.facts:
-            self._attempts[fact.key].append(fact)
+            if not isinstance(fact, StepExited):  # The keeper repeats those when it is asked to.
+                self._attempts[fact.key].append(fact)
 
-    def on_orders(self, orders: Orders) -> Instructions:
-        if orders.epoch < self._epoch:
-            raise StaleOrders(f"epoch {orders.epoch} is older than epoch {self._epoch}")
-        self._epoch = orders.epoch
-        todo = Instructions({}, Commands(orders.kill_wait_s, [], orders.stop, []), [])
+    def on_orders(self, orders: Orders, clock_us: int) -> Instructions:
+        """Raises Untrusted."""
+        if orders.launch_key and not self._has_own_key:
+            self._checker.key = orders.launch_key
+        revoked = self._checker.check(orders, clock_us)
+        self.settings = orders.settings or self.settings
+        controls = {name: getattr(orders, name) for name in Controls.__struct_fields__}
+        commands = Commands(**controls | {"forget": []}, settings=orders.settings)
+        commands.steps = [each for each in orders.steps if each.key not in revoked]
+        todo = Instructions({}, commands, [])
         for launch in orders.launch:
             if launch.key not in self._attempts:
-                job_id = launch.key[0]
-                template = self._template(job_id, orders)
-                if job_id not in self._scripts:
-                    self._scripts.add(job_id)
-                    todo.write_scripts[job_id] = template.script
-                self._attempts[launch.key] = []
-                self.attempts_by_job[job_id] += 1
-                todo.commands.spawn.append(template.spawn(launch))
+                self._admit(launch, orders, launch.key in revoked, todo)
         for key in orders.forget:
-            if any(isinstance(fact, Exited) for fact in self._attempts.get(key, ())):
-                del self._attempts[key]
-                todo.commands.forget.append(key)
-                self.attempts_by_job[key[0]] -= 1
-                if not self.attempts_by_job[key[0]]:
-                    del self.attempts_by_job[key[0]]
-                    self._templates.pop(key[0], None)
-                    self._scripts.discard(key[0])
-                    todo.delete_scripts.append(key[0])
+            if any(map(is_final, self._attempts.get(key, ()))):
+                self._forget(key, todo)
         return todo
 
-    def on_script_failure(self, todo: Instructions, job_id: int, cause: str) -> None:
-        """Only the tasks in hand fail: the next launch tries again."""
-        self._scripts.discard(job_id)
-        for order in todo.commands.spawn:
-            if order.key[0] == job_id:
-                order.error = f"the node cannot store its script: {cause}"
-
-    def _template(self, job_id: int, orders: Orders) -> Template:
-        brief = orders.briefs[job_id]
-        spec, template = self._templates.get(job_id, (None, None))
-        if template is None or spec != brief.spec:
-            template = Template(job_id, brief, self._host, orders.cluster)
+    def _admit(self, launch: Launch, orders: Orders, is_revoked: bool, todo: Instructions) -> None:
+        job_id = launch.key[0]
+        template, brief = self._templates.get(job_id), orders.briefs[job_id]
+        if template is None or template.brief != brief:
+            template = Template(job_id, launch.user, brief, self._host, self.settings.cluster)
             if brief.size > 1:
-                self._templates[job_id] = (brief.spec, template)
-        return template
+                self._templates[job_id] = template
+        allotment = template.allot(launch)
+        allotment.is_revoked = is_revoked
+        if allotment.script and template.account and job_id not in self._scripts:
+            self._scripts.add(job_id)
+            todo.write_scripts[job_id] = (template.payload.script, template.account)
+        self._attempts[launch.key] = []
+        self.attempts_by_job[job_id] += 1
+        todo.commands.allot.append(allotment)
+
+    def _forget(self, key: Key, todo: Instructions) -> None:
+        job_id = key[0]
+        del self._attempts[key]
+        todo.commands.forget.append(key)
+        self.attempts_by_job[job_id] -= 1
+        if not self.attempts_by_job[job_id]:
+            del self.attempts_by_job[job_id]
+            self._templates.pop(job_id, None)
+            self._scripts.discard(job_id)
+            todo.delete_scripts.append(job_id)
+
+    def on_script_failure(self, todo: Instructions, job_id: int, cause: str) -> None:
+        """The node is to blame, so the tasks in hand go back to the queue."""
+        self._scripts.discard(job_id)
+        for allotment in todo.commands.allot:
+            if allotment.key[0] == job_id:
+                allotment.fault = f"the node cannot store a script: {cause}"

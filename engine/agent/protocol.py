@@ -28,6 +28,7 @@ class Started(Fact):
     at_us: int
     stdout: Line
     stderr: Line
+    pid: int = 0
 
 
 class Exited(Fact):

@@ -14,8 +14,8 @@ IDLE_APPEND_S = 600
 class Committer:
     """Its one call blocks, and is made from one thread at a time."""
 
-    def __init__(self, log: Log, writer: Writer) -> None:
-        self._log, self._writer = log, writer
+    def __init__(self, log: Log, writer: Writer, first_payloads: dict[int, bytes]) -> None:
+        self._log, self._writer, self._first_payloads = log, writer, first_payloads
         self._cache: OrderedDict[int, bytes] = OrderedDict()
         self._cached_bytes = 0
         self._appended_at = time.monotonic()
@@ -27,7 +27,8 @@ class Committer:
     def commit(self, batch: Batch, last_seq: int) -> None:
         if batch.events or self.is_overdue:
             records = [encode(event) for event in batch.events]
-            self._writer.append(last_seq - len(records) + 1, records, batch.payloads)
+            payloads, self._first_payloads = {**self._first_payloads, **batch.payloads}, {}
+            self._writer.append(last_seq - len(records) + 1, records, payloads)
             self._appended_at = time.monotonic()
         briefs = [
             (job_id, brief)

@@ -10,12 +10,17 @@ import threading
 from contextlib import closing
 from functools import partial
 
+import msgspec
+
 from rota import sockets
 from rota.engine import discovery, stores
 from rota.engine.config_file import read_config
 from rota.engine.controller.committer import Committer
 from rota.engine.controller.term import Term, now_us
 from rota.engine.core import Core
+from rota.engine.net.door import Door
+from rota.engine.net.identity import PAYLOAD_ID, create_identity, read_identity
+from rota.engine.tasks import until_first
 from rota.errors import RotaError
 from rota.events.config import Config
 from rota.events.log import Log, LogError, Writer
@@ -37,6 +42,7 @@ class Controller:
         self._stop, self._reload = asyncio.Event(), asyncio.Event()
 
     async def run(self) -> None:
+        sockets.raise_file_limit()
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._shut_down)
@@ -59,27 +65,32 @@ class Controller:
 
     async def _lead(self, log: Log, writer: Writer) -> None:
         core = Core(await asyncio.to_thread(recover, log), discovery.load, now_us())
-        core.lead(self._settings["cluster"], socket.gethostname(), self._home.controller_socket)
-        core.agents.local_agent_id = self._settings["id"]
-        term = Term(core, Committer(log, writer))
+        cluster, owner = self._settings["cluster"], user_name(os.getuid())
+        core.lead(cluster, socket.gethostname(), self._home.controller_socket, owner)
+        stored = await asyncio.to_thread(read_identity, log)
+        identity = stored or create_identity(cluster)
+        first_payloads = {} if stored else {PAYLOAD_ID: msgspec.msgpack.encode(identity)}
+        term = Term(core, Committer(log, writer, first_payloads), identity)
         if self._config_path or not core.state.cluster.configured:
             self._apply_file(term, self._config_path)
         gc.freeze()  # The recovered state is long-lived, so the collector need not walk it again.
         logger.info("leading from event %d, in epoch %d", core.state.seq, core.state.cluster.epoch)
-        listener = sockets.listen(self._home.controller_socket)
-        server = await asyncio.start_unix_server(term.serve, sock=listener)
-        duties = (term.run(), self._watch(writer), self._reload_on_signal(term), self._stop.wait())
-        tasks = [asyncio.ensure_future(duty) for duty in duties]
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        server.close()
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-        gc.unfreeze()
-        if term.has_committed:
-            self._config_path = None
-        for task in done:
-            task.result()
+        duties = [
+            term.run(),
+            self._watch(writer),
+            self._reload_on_signal(term),
+            self._stop.wait(),
+            Door().serve(sockets.listen(self._home.controller_socket), term.serve_trusted),
+        ]
+        if address := self._settings["listen"]:
+            listener = sockets.listen_tcp(address, sockets.CONTROLLER_PORT_OFFSET)
+            duties.append(Door().serve(listener, term.serve_node, identity.server_context()))
+        try:
+            await until_first(*duties)
+        finally:
+            gc.unfreeze()
+            if term.has_committed:
+                self._config_path = None
 
     async def _watch(self, writer: Writer) -> None:
         """An idle controller writes nothing, so the fence alone would never tell it."""

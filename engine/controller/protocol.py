@@ -11,6 +11,8 @@ class Call(Struct, tag=True):
     number: int
     user: str
     requests: list[AnyRequest]
+    token_id: str = ""
+    """The one that the user, or the user's node, showed. A gateway may not yet know it revoked."""
 
 
 class Answer(Struct):

@@ -13,6 +13,7 @@ class Tail:
 
     seq: int
     job_id: int
+    """-1 for none, since payload 0 is the cluster's own."""
 
     def advance(
         self, first_seq: int, events: Sequence[bytes], payloads: Mapping[int, bytes | None]

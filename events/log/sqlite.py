@@ -189,7 +189,7 @@ class SqliteWriter:
                 "SELECT epoch, (SELECT max(seq) FROM events), (SELECT max(job_id) FROM payloads)"
                 " FROM log"
             ).fetchone()
-        self._tail = Tail(seq or 0, job_id or 0)
+        self._tail = Tail(seq or 0, -1 if job_id is None else job_id)
         self._leading = True
         self._scrub_after = 0.0
         self._needs_scrub = False

@@ -3,21 +3,26 @@
 import argparse
 import re
 
-from rota.cli.common import parser_for
+from rota.cli.common import argument_type, parser_for
 from rota.cli.terminal import complain, print_json
 from rota.client import Client
+from rota.units import parse_signal
 
 _JOB_IN_LIST = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
 
 
 def cancel(arguments: list[str]) -> int:
     parser = _parser("cancel", how_many="*")
-    parser.add_argument("--all", action="store_true", help="every pending and running job")
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument("--all", action="store_true", help="all of your own")
+    whose.add_argument("-u", "--user", metavar="NAME", help="all of this user's")
     options = parser.parse_args(arguments)
-    if options.all == bool(options.jobs):
-        parser.error("name some jobs, or give --all")
-    if options.all:
-        listed = Client().get("/v1/jobs")
+    if bool(options.all or options.user) == bool(options.jobs):
+        parser.error("name some jobs, or give --all or --user")
+    if not options.jobs:
+        client = Client()
+        user = options.user or client.get("/v1/me")["user"]
+        listed = (job for job in client.get("/v1/jobs") if job["user"] == user)
         options.jobs = list(dict.fromkeys(job["id"].partition("_")[0] for job in listed))
     return _change("Cancel", options)
 
@@ -35,6 +40,19 @@ def requeue(arguments: list[str]) -> int:
     parser.add_argument("--expedite", action="store_true", help="put it ahead of all other jobs")
     options = parser.parse_args(arguments)
     return _change("Requeue", options, expedite=options.expedite)
+
+
+def signal(arguments: list[str]) -> int:
+    parser = parser_for("signal")
+    parser.add_argument(
+        "signal", type=argument_type(parse_signal), metavar="SIGNAL", help="such as USR1"
+    )
+    parser.add_argument("jobs", nargs="+", metavar="JOB", help="7, 7_3 or 7_[0-3,8]")
+    parser.add_argument(
+        "--to", choices=("script", "steps", "all"), default="all", help="default: all"
+    )
+    options = parser.parse_args(arguments)
+    return _change("SendSignal", options, signal=options.signal, target=options.to)
 
 
 def _parser(command: str, how_many: str = "+") -> argparse.ArgumentParser:

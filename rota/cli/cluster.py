@@ -14,17 +14,22 @@ def status(arguments: list[str]) -> int:
     client = Client(retry_for_s=3)
     home = client.home
     found: dict[str, Any] = client.get("/v1/status")
-    processes, settings = home.roles(), home.read_settings()
+    is_own = home.is_mine and not client.remote
+    processes, settings = (home.roles(), home.read_settings()) if is_own else ({}, {})
     if "gateway" in processes:
         processes.setdefault("projector", processes["gateway"])
     found["processes"] = processes
     found["addresses"] = {
-        "home": home.path,
-        "gateway": home.gateway_socket,
-        "log": settings["kafka"] or f"{home.data}/log.db",
-        "views": re.sub(r"(?<=//).*@|\?.*", "", settings["redis"]) or f"{home.data}/views.db",
-        "messages": home.log_file,
+        "gateway": client.remote.address if client.remote else home.gateway_socket
     }
+    if settings:
+        found["addresses"] |= {
+            "home": home.path,
+            "listen": settings["listen"],
+            "log": settings["kafka"] or f"{home.data}/log.db",
+            "views": re.sub(r"(?<=//).*@|\?.*", "", settings["redis"]) or f"{home.data}/views.db",
+            "messages": home.log_file,
+        }
     if options.json:
         print_json(found)
     else:
@@ -60,7 +65,18 @@ def nodes(arguments: list[str]) -> None:
         print_json(found)
         return
     print_table(
-        ("NODE", "STATE", "CPUS", "MEMORY", "GPUS", "OTHER", "PARTITIONS", "FEATURES", "REASON"),
+        (
+            "NODE",
+            "STATE",
+            "CPUS",
+            "MEMORY",
+            "GPUS",
+            "OTHER",
+            "PARTITIONS",
+            "FEATURES",
+            "CONTAINMENT",
+            "REASON",
+        ),
         (
             (
                 node["name"],
@@ -75,6 +91,7 @@ def nodes(arguments: list[str]) -> None:
                 ),
                 ",".join(node["partitions"]),
                 ",".join(node["features"]),
+                node["containment"],
                 node["reason"],
             )
             for node in found

@@ -11,9 +11,10 @@ from rota.units import format_duration, format_mib
 
 Json = dict[str, Any]
 
-_UNFINISHED = ("PENDING", "RUNNING", "COMPLETING")
+_UNFINISHED = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING")
 _STATES = {
     "PD": "PENDING",
+    "CF": "CONFIGURING",
     "R": "RUNNING",
     "CG": "COMPLETING",
     "CD": "COMPLETED",
@@ -22,6 +23,7 @@ _STATES = {
     "TO": "TIMEOUT",
     "DL": "DEADLINE",
     "NF": "NODE_FAIL",
+    "OOM": "OUT_OF_MEMORY",
 }
 
 
@@ -144,7 +146,10 @@ def show(arguments: list[str]) -> None:
             "given": given,
             "nodes": job["nodes"],
             "time limit": job["time_limit_s"] and format_duration(job["time_limit_s"]),
+            "steps": ", ".join(f"{step['id']} ({step['name']})" for step in job["steps"]),
             "run time": _run_time(job),
+            "CPU time": job["cpu_time_s"] and f"{job['cpu_time_s']:.2f} s",
+            "peak memory": job["peak_memory_mib"] and format_mib(job["peak_memory_mib"]),
             **{
                 name.replace("_", " "): local_time(job[name])
                 for name in ("submitted", "eligible", "expected_start", "started", "ended")

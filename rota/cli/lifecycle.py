@@ -116,8 +116,8 @@ def _await_ready(
                 first_seq := first_seq or status["seq"]
             ):
                 led_since = led_since or time.monotonic()
-                nodes = {each["name"]: each["state"] for each in client.get("/v1/nodes")}
-                if nodes.get(node, "away") != "away" or time.monotonic() - led_since > NODE_WAIT_S:
+                here = [each["name"] for each in client.get("/v1/nodes") if not each["away_since"]]
+                if node in here or time.monotonic() - led_since > NODE_WAIT_S:
                     return client.get("/v1/status")
         time.sleep(0.02)
     raise RotaError(f"the cluster did not come up{trouble}; see {home.log_file}")
@@ -128,7 +128,9 @@ def _already_up(home: Home, options: argparse.Namespace) -> int:
         f"--{name}" for name in (*_NODE_OPTIONS, "config") if getattr(options, name) is not None
     ]
     if roles.settings_for(home, options) != home.read_settings():
-        raise RotaError(f"a cluster is already up in {home.path}, on other stores")
+        raise RotaError(
+            f"a cluster is already up in {home.path}, with other stores or another --listen"
+        )
     if given:
         warn([f"{', '.join(given)} not applied: use `rota config apply`, or `rota down` first"])
     _announce(home, options, Client(home).get("/v1/status"), "is already up")
@@ -161,26 +163,29 @@ def down(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
     home = Home()
-    with home.exclusively("up") if os.path.isdir(home.run) else nullcontext():
+    with home.exclusively("up") if home.is_mine else nullcontext():
         _stop(home, options.cancel)
 
 
 def _stop(home: Home, cancel: bool) -> None:
-    was_up = any(not role.startswith("keeper") for role in home.roles())
+    if os.path.isdir(home.run) and not home.is_mine:
+        raise RotaError(f"only the owner of {home.path} may stop its cluster")
+    was_up = any(not role.startswith(("keeper", "agent.")) for role in home.roles())
     if cancel and was_up:
         _cancel_all(Client(home))
-    elif cancel and home.roles():
+    elif cancel and home.pid_of("keeper"):
         raise RotaError("jobs are running, but the cluster is down: run `rota up --detach` first")
     stop_role(home, "supervisor", len(ROLES) * STOP_WAIT_S)
-    _stop_roles(home, every=True)
+    stop_role(home, "projector")
+    _stop_roles(home)
+    with suppress(FileNotFoundError):
+        os.unlink(home.gateway_socket)  # It is how other users can tell.
     deadline = time.monotonic() + 0.5  # A keeper without jobs leaves at once.
-    while home.roles() and time.monotonic() < deadline:
+    while home.pid_of("keeper") and time.monotonic() < deadline:
         time.sleep(0.01)
     print("The cluster is down." if was_up else f"No cluster is running in {safe(home.path)}.")
-    for role in home.roles():
-        node = role.partition(".")[2]
-        command = f"`rota up` and `rota agent --name {node}`" if node else "`rota up`"
-        print(f"Running jobs{node and f' on {node}'} run on, and are collected after {command}.")
+    if home.pid_of("keeper"):
+        print("Running jobs run on, and are collected when it is up again.")
 
 
 def _cancel_all(client: Client) -> None:
@@ -189,7 +194,7 @@ def _cancel_all(client: Client) -> None:
     while client.send("CancelAll") and (jobs := client.get("/v1/jobs")):
         if all(job["state"] == "COMPLETING" for job in jobs):
             nodes = client.get("/v1/nodes")
-            can_end = any(node["used"] and node["state"] != "away" for node in nodes)
+            can_end = any(node["used"] and not node["away_since"] for node in nodes)
             if not can_end or time.monotonic() > deadline:
                 for job in client.get("/v1/jobs")[:10]:
                     warn([f"job {job['id']} is cancelled, but {job['nodes']} has not ended it"])
@@ -197,8 +202,7 @@ def _cancel_all(client: Client) -> None:
             time.sleep(0.05)
 
 
-def _stop_roles(home: Home, every: bool = False) -> None:
-    """Agents that were started by hand are left for `down`. Keepers are never stopped."""
-    others = [role for role in home.roles() if every and role.startswith(("agent.", "projector"))]
-    for role in (*others, *ROLES):
+def _stop_roles(home: Home) -> None:
+    """Keepers are never stopped. Further nodes' agents wait, as those of other machines do."""
+    for role in ROLES:
         stop_role(home, role)

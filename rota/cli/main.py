@@ -14,6 +14,8 @@ COMMANDS = {
     "down": ("lifecycle", "stop it; running jobs run on"),
     "status": ("cluster", "the leader, lag, nodes, processes and warnings"),
     "submit": ("submit", "submit a batch script, with sbatch's options"),
+    "run": ("run", "run a program's tasks and wait for them, with srun's options"),
+    "alloc": ("run", "hold an allocation for a shell or a command, with salloc's options"),
     "queue": ("jobs", "list pending and running jobs"),
     "show": ("jobs", "all about one job"),
     "why": ("jobs", "every obstacle in a pending job's way"),
@@ -24,9 +26,11 @@ COMMANDS = {
     "hold": ("changes", "keep pending jobs from starting"),
     "release": ("changes", "let held jobs start"),
     "requeue": ("changes", "run jobs again from the top"),
+    "signal": ("changes", "send a signal to running jobs"),
     "update": ("submit", "change a pending job, with sbatch's options"),
     "nodes": ("cluster", "list the nodes"),
-    "node": ("node", "drain, down, resume or remove nodes"),
+    "node": ("node", "drain, down, resume, reboot or remove nodes"),
+    "token": ("token", "create, list or revoke the tokens of users and of new nodes"),
     "reservation": ("reservations", "list, create or delete reservations"),
     "config": ("config", "show, check or apply the configuration"),
     "schedule": ("cluster", "run a scheduling pass now"),
@@ -37,7 +41,7 @@ COMMANDS = {
     "controller": ("roles", "run a controller, in the foreground"),
     "gateway": ("roles", "run a gateway with its projector, in the foreground"),
     "projector": ("roles", "run a projector alone, in the foreground"),
-    "agent": ("roles", "run a node's agent, in the foreground"),
+    "agent": ("agent", "run a node's agent in the foreground, or join a cluster as a node"),
 }
 
 

@@ -8,7 +8,8 @@ _VERBS = {
     "drain": ("DrainNodes", "start nothing more there; running jobs run on"),
     "down": ("DrainNodes", "drain, and requeue or fail the running jobs"),
     "resume": ("ResumeNodes", "take jobs again"),
-    "remove": ("RemoveNodes", "forget nodes that have no agent and no jobs"),
+    "reboot": ("RebootNodes", "drain, run the site's reboot command, and resume"),
+    "remove": ("RemoveNodes", "forget nodes that have no jobs, and revoke their tokens"),
 }
 
 
@@ -21,5 +22,7 @@ def node(arguments: list[str]) -> None:
         if kind == "DrainNodes":
             verb.add_argument("--reason", required=True, help="shown by nodes and why")
             verb.set_defaults(evict=name == "down")
+        elif kind == "RebootNodes":
+            verb.add_argument("--reason", default="reboot requested", help="shown by nodes and why")
     fields = vars(parser.parse_args(arguments))
     warn(Client().send(_VERBS[fields.pop("verb")][0], **fields).get("warnings", ()))

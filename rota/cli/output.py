@@ -1,14 +1,13 @@
-"""`rota logs`."""
+"""`rota logs`. The file is read on the job's node, so no file system need be shared."""
 
-import os
-import shutil
+import binascii
 import sys
 import time
 
 from rota.cli.common import parser_for
 from rota.cli.terminal import complain, safe
 from rota.client import Client
-from rota.errors import RotaError
+from rota.errors import Forbidden, Refusal, RotaError, Unavailable
 
 FOLLOW_EVERY_S = 0.2
 
@@ -21,35 +20,54 @@ def logs(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     stream = "stderr" if options.stderr else "stdout"
     client = Client()
-    printed: dict[str, int] = {}
-    unreadable: set[str] = set()
+    offsets: dict[str, int] = {}
+    finished: set[tuple[str, int]] = set()
+    failures: dict[str, None] = {}
     while True:
         job = client.about(options.job, "?brief")
-        paths = dict.fromkeys(part[stream] for part in job["parts"] or [job] if part[stream])
-        for path in paths:
+        is_last = job["ended"] or not options.follow
+        files = {part[stream]: part for part in job["parts"] or [job] if part[stream]}
+        for path, part in files.items():
+            if (part["id"], part["attempt"]) in finished and not is_last:
+                continue
             try:
-                printed[path] = _print_rest(path, printed.get(path, 0), len(paths) > 1)
-            except (FileNotFoundError, PermissionError) as error:
-                if path not in unreadable:
-                    complain("error", f"cannot read {path}: {error.strerror}")
-                unreadable.add(path)
-        if job["ended"] or not options.follow:
+                _print_rest(client, part["id"], stream, path, offsets, len(files) > 1)
+            except Forbidden:
+                raise
+            except (Refusal, Unavailable) as error:
+                if isinstance(error, Unavailable) and not is_last:
+                    continue
+                hint = f"; the file there is {path}" * isinstance(error, Unavailable)
+                if f"{error}{hint}" not in failures:
+                    complain("error", f"{error}{hint}")
+                failures[f"{error}{hint}"] = None
+            if part["ended"]:
+                finished.add((part["id"], part["attempt"]))
+        if is_last:
             break
         time.sleep(FOLLOW_EVERY_S)
-    if not printed and not unreadable:
-        cause = job["error"] or f"it is {job['state']}"
+    if not offsets and not failures:
+        is_interactive = job["spec"].get("interactive")
+        cause = job["error"] or ("it is interactive" if is_interactive else f"it is {job['state']}")
         raise RotaError(f"job {job['id']} has no output: {cause}")
-    return int(bool(unreadable))
+    return int(bool(failures))
 
 
-def _print_rest(path: str, offset: int, with_title: bool) -> int:
-    size = os.stat(path).st_size  # 0 for a pipe or a device, which must not be read.
-    if size in (0, offset):
-        return size
-    with open(path, "rb") as file:
-        file.seek(offset if offset < size else 0)  # A requeued job starts its file again.
-        if with_title:
+def _print_rest(
+    client: Client, job: str, stream: str, path: str, offsets: dict[str, int], with_title: bool
+) -> None:
+    """Up to the size that the file had at first, so that a busy writer cannot keep this going."""
+    end = None
+    while end is None or offsets[path] < end:
+        part = client.about(job, f"/output?{stream}&offset={offsets.get(path, 0)}")
+        if part["size"] < offsets.setdefault(path, 0):  # A requeued job starts its file again.
+            offsets[path], end = 0, None
+            continue
+        if not (data := binascii.a2b_base64(part["data"])):
+            return
+        if with_title and end is None:
             sys.stdout.buffer.write(f"==> {safe(path)} <==\n".encode())
-        shutil.copyfileobj(file, sys.stdout.buffer)
+        sys.stdout.buffer.write(data)
         sys.stdout.flush()
-        return file.tell()
+        offsets[path] += len(data)
+        end = end or part["size"]

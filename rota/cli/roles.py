@@ -7,11 +7,9 @@ import signal
 import socket
 import uuid
 from contextlib import closing
-from functools import partial
 
-from rota import logs
+from rota import logs, sockets
 from rota.cli.common import argument_type, parser_for
-from rota.client import Client
 from rota.errors import RotaError
 from rota.home import Home
 from rota.units import parse_count, parse_mib
@@ -32,10 +30,25 @@ def add_store_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--cluster",
-        type=_name,
+        type=plain_name,
         metavar="NAME",
         help=f"prefixes topics and keys; default: {DEFAULT_CLUSTER}",
     )
+    parser.add_argument(
+        "--listen",
+        nargs="?",
+        const=f"0.0.0.0:{sockets.DEFAULT_PORT}",
+        type=_listen_address,
+        metavar="HOST:PORT",
+        help="take other machines over TLS, on this port and the next; alone, it is "
+        f"0.0.0.0:{sockets.DEFAULT_PORT}; remembered until --listen=off",
+    )
+
+
+def _listen_address(text: str) -> str:
+    if text != "off":
+        sockets.parse_address(text)
+    return text
 
 
 def add_node_options(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +62,11 @@ def add_node_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--gpus", metavar="[TYPE:]N", help="such as 4 or a100:2,v100:2")
 
 
-def _name(text: str) -> str:
+def host_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def plain_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text):
         raise argparse.ArgumentTypeError("a name has up to 64 letters, digits and _.-")
     return text
@@ -58,7 +75,11 @@ def _name(text: str) -> str:
 def settings_for(home: Home, options: argparse.Namespace) -> dict[str, str]:
     """What was remembered, with what was given. Addresses may change, but not the log itself."""
     saved = home.read_settings()
-    given = {name: getattr(options, name, None) for name in ("kafka", "redis", "cluster")}
+    if os.path.exists(home.membership):
+        raise RotaError(
+            f"{home.path} is a node of another machine's cluster; use another ROTA_HOME"
+        )
+    given = {name: getattr(options, name, None) for name in ("kafka", "redis", "cluster", "listen")}
     if saved and given["kafka"] and not saved["kafka"]:
         raise RotaError(
             f"{home.path} holds an embedded cluster; give the Kafka one another ROTA_HOME"
@@ -68,17 +89,21 @@ def settings_for(home: Home, options: argparse.Namespace) -> dict[str, str]:
     # The node keeps its name, and so its jobs, if the host is renamed.
     fresh = {
         "id": uuid.uuid4().hex,
-        "node": socket.gethostname().partition(".")[0],
+        "node": host_name(),
         "cluster": DEFAULT_CLUSTER,
     }
-    fresh |= {"kafka": "", "redis": ""}
-    return fresh | saved | {name: value for name, value in given.items() if value}
+    fresh |= {"kafka": "", "redis": "", "listen": ""}
+    settings = fresh | saved | {name: value for name, value in given.items() if value}
+    return settings | {"listen": ""} if settings["listen"] == "off" else settings
 
 
 def check_and_save(home: Home, settings: dict[str, str]) -> None:
     """A mistyped address must not be remembered."""
     from rota.engine import stores
 
+    if settings["listen"] not in ("", home.read_settings().get("listen")):
+        for offset in (0, sockets.CONTROLLER_PORT_OFFSET):
+            sockets.listen_tcp(settings["listen"], offset).close()
     with closing(stores.open_log(home, settings)) as log:
         if settings["redis"] != home.read_settings().get("redis"):
             with closing(stores.open_views(home, settings, log)) as views:
@@ -86,7 +111,7 @@ def check_and_save(home: Home, settings: dict[str, str]) -> None:
     home.write_settings(settings)
 
 
-def _enter(
+def enter(
     role: str, options: argparse.Namespace, waits: bool = False
 ) -> tuple[Home, dict[str, str]]:
     signal.signal(signal.SIGHUP, lambda *_: None)  # Only a leading controller acts on it.
@@ -113,27 +138,27 @@ def controller(arguments: list[str]) -> None:
 
     path = options.config and os.path.abspath(checked(options.config).path)
     # A second controller in one directory is a standby: it waits for the first to go.
-    home, settings = _enter("controller", options, waits=True)
+    home, settings = enter("controller", options, waits=True)
     uvloop.run(Controller(home, settings, path).run())
 
 
 def gateway(arguments: list[str]) -> None:
     parser = parser_for("gateway", reports=False)
     add_store_options(parser)
-    home, settings = _enter("gateway", parser.parse_args(arguments))
+    home, settings = enter("gateway", parser.parse_args(arguments))
     import uvloop
 
     from rota.engine import stores
     from rota.gateway.server import run_gateway
 
     log = stores.open_log(home, settings)
-    uvloop.run(run_gateway(home, log, stores.open_views(home, settings, log)))
+    uvloop.run(run_gateway(home, settings["listen"], log, stores.open_views(home, settings, log)))
 
 
 def projector(arguments: list[str]) -> None:
     parser = parser_for("projector", reports=False)
     add_store_options(parser)
-    home, settings = _enter("projector", parser.parse_args(arguments))
+    home, settings = enter("projector", parser.parse_args(arguments))
     from rota.engine import stores
     from rota.projections.projector import Projector
 
@@ -141,27 +166,3 @@ def projector(arguments: list[str]) -> None:
         follower = Projector(log, stores.open_views(home, settings, log))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         follower.follow()
-
-
-def agent(arguments: list[str]) -> None:
-    parser = parser_for("agent", reports=False)
-    add_node_options(parser)
-    parser.add_argument(
-        "--name", type=_name, help="join as a further node; default: the host's name"
-    )
-    options = parser.parse_args(arguments)
-    import uvloop
-
-    from rota.engine.agent.agent import run_agent
-    from rota.engine.agent.hardware import detect
-
-    hardware = detect(options.cpus, options.memory, options.gpus)
-    if not (own_name := Home().read_settings().get("node")):
-        raise RotaError(
-            f"no cluster has run in {Home().path}; start `rota up` or a controller first"
-        )
-    name = options.name or own_name
-    suffix = "" if name == own_name else f".{name}"
-    home, settings = _enter(f"agent{suffix}", options)
-    find_leader = partial(Client(home, retry_for_s=0).get, "/v1/leader")
-    uvloop.run(run_agent(home, name, f"keeper{suffix}", hardware, settings["id"], find_leader))

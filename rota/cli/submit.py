@@ -5,7 +5,7 @@ import os
 from rota.cli.terminal import print_json, warn
 from rota.client import Client, NotRunning
 from rota.errors import Refusal, RotaError, Unavailable
-from rota.sbatch.options import ALTERNATIVES, OPTIONS, OWN_OPTIONS
+from rota.sbatch.options import ALTERNATIVES, SBATCH, Table
 from rota.sbatch.parser import BadOption, Choices
 from rota.sbatch.request import Submission, spec_fields
 
@@ -22,7 +22,7 @@ def submit(arguments: list[str]) -> int:
     command_line = Choices()
     operands = command_line.read_words(arguments)
     if command_line.fields.get("_help"):
-        return _help(_SUBMIT_USAGE)
+        return print_help(_SUBMIT_USAGE, SBATCH)
     submission = Submission(command_line, operands)
     warn(submission.warnings)
     flags = submission.choices.fields
@@ -38,7 +38,7 @@ def submit(arguments: list[str]) -> int:
             test_only=test_only,
         )
     except Refusal as refusal:
-        raise _located(refusal, submission.choices) from refusal
+        raise located(refusal, submission.choices) from refusal
     except NotRunning:
         raise
     except Unavailable as error:
@@ -80,7 +80,7 @@ def update(arguments: list[str]) -> int:
     while arguments := choices.read_words(arguments):
         jobs.append(arguments.pop(0))
     if choices.fields.get("_help"):
-        return _help(_UPDATE_USAGE)
+        return print_help(_UPDATE_USAGE, SBATCH)
     if len(jobs) != 1 or (not choices.fields.keys() - {"_json"} and not choices.unsupported):
         raise BadOption("name one job and what to change, as in: rota update 7 --time=30")
     for name in choices.fields:
@@ -93,13 +93,13 @@ def update(arguments: list[str]) -> int:
     try:
         warn(client.send("Update", job=jobs[0], changes=spec_fields(choices)).get("warnings", ()))
     except Refusal as refusal:
-        raise _located(refusal, choices) from refusal
+        raise located(refusal, choices) from refusal
     if choices.fields.get("_json"):
         print_json(client.about(jobs[0]))
     return 0
 
 
-def _located(refusal: Refusal, choices: Choices) -> RotaError:
+def located(refusal: Refusal, choices: Choices) -> RotaError:
     if refusal.field in choices.origins:
         return RotaError(f"{choices.origins[refusal.field]}: {refusal}")
     demands = dict.fromkeys(
@@ -110,9 +110,9 @@ def _located(refusal: Refusal, choices: Choices) -> RotaError:
     return refusal
 
 
-def _help(usage: str) -> int:
+def print_help(usage: str, table: Table) -> int:
     print(usage, end="\n\n")
-    for name, option in (OPTIONS | OWN_OPTIONS).items():
+    for name, option in (table.options | table.own).items():
         if option.read and name == option.name:
             short = f"-{option.short}," if option.short else ""
             print(f"  {short:3} --{name}{'=' * option.needs_value}{option.value}")

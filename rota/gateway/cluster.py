@@ -16,6 +16,7 @@ from rota.events.model import CPUS, GPU, MEMORY
 from rota.events.requests import Reply
 from rota.gateway.objects import moment
 from rota.gateway.reader import Reader
+from rota.home import Home
 from rota.projections.rows import live_state
 from rota.projections.state import Cluster, Node
 from rota.projections.views import Table
@@ -41,7 +42,9 @@ def nodes(reader: Reader) -> list[dict[str, Any]]:
                 "partitions": [
                     key for key, each in site.partition_nodes.items() if each >> number & 1
                 ],
-                "reason": node.drained_for,
+                "changeable_features": machine.changeable_features,
+                "containment": node.containment,
+                "reason": node.closed_for or ("it does not answer" if node.lost else None),
                 "away_since": moment(node.away_since_us),
             }
         )
@@ -49,11 +52,17 @@ def nodes(reader: Reader) -> list[dict[str, Any]]:
 
 
 def _node_state(node: Node, cpus: int) -> str:
+    if node.down:
+        return "down"
+    if node.reboot and node.reboot.started_us:
+        return "rebooting"
     if node.away_since_us is not None:
-        return "away"
+        return "down" if node.lost else "away"
     used = node.used.get(CPUS, 0)
-    if node.drained_for:
+    if node.closed_for:
         return "draining" if used else "drained"
+    if node.epilogs:
+        return "completing"
     return "idle" if not used else "mixed" if used < cpus else "allocated"
 
 
@@ -85,7 +94,7 @@ def leader_address(reader: Reader) -> str:
     return live_state(*reader.views.read({Table.CLUSTER: None})).cluster.leader_address
 
 
-def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict[str, Any]:
+def status(reader: Reader, inspection: Reply | str, home: Home) -> dict[str, Any]:
     """`inspection` is the controller's answer, or why there is none. It works with parts down."""
     warnings = [inspection] if isinstance(inspection, str) else list(inspection.warnings)
     reply = Reply(0) if isinstance(inspection, str) else inspection
@@ -98,10 +107,13 @@ def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict
     cluster = state.cluster
     away = sorted(name for name, node in state.nodes.items() if node.away_since_us is not None)
     if away:
-        advice = f"`rota agent --name {away[0]}` collects its jobs, and lets it take more"
-        warnings.append(f"no agent is connected for {hostlist.compress(away)}; {advice}")
+        warnings.append(f"no agent is connected for {hostlist.compress(away)}")
+    if cluster.owner == "root" and (closed := home.closed_directory()):
+        warnings.append(
+            f"only root can use this cluster, since others cannot pass through {closed}"
+        )
     if cluster.configured:
-        warnings += _unapplied(cluster, cluster.config_source or default_config)
+        warnings += _unapplied(cluster, cluster.config_source or home.default_config)
     leader = {
         "host": cluster.leader_host,
         "address": cluster.leader_address,

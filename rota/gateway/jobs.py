@@ -24,7 +24,7 @@ from rota.gateway.objects import (
     summary,
     tasks_that_ran,
 )
-from rota.gateway.reader import Reader
+from rota.gateway.reader import NotFound, Reader
 from rota.projections import ranges
 from rota.projections.rows import LIVE_TABLES, history_keys, live_state, parse_history, parse_rows
 from rota.projections.state import Job, Run, State
@@ -87,6 +87,20 @@ def ended_jobs(reader: Reader, texts: list[str]) -> list[JobObject]:
     return found
 
 
+def summed_up(reader: Reader, text: str) -> JobObject:
+    job, tasks = reader.select(text)
+    return summary(job, tasks, _parts(reader, job, tasks, ""))
+
+
+def output_file(reader: Reader, text: str, stream: str) -> tuple[str, str, str]:
+    """Its owner, node and path."""
+    job, tasks = reader.select(text)
+    runs = reader.runs([job.id + tasks[0]]) if ranges.size(tasks) == 1 else []
+    if not runs or not getattr(runs[0], stream):
+        raise NotFound(f"job {text} is not one task with an output file")
+    return job.user, runs[0].shares[0].node, getattr(runs[0], stream)
+
+
 def _explanation(reader: Reader, job: Job, tasks: Ranges) -> tuple[Explanation, dict[str, int]]:
     """Also the factors of its priority."""
     if not ranges.intersect(job.pending, tasks):
@@ -118,6 +132,17 @@ def show(reader: Reader, text: str, with_outlook: bool) -> dict[str, Any]:
         "priority": sum(factors.values()) if factors else None,
         "priority_factors": factors,
         "spec": job.spec,
+        "steps": [
+            {
+                "id": f"{run.label}.{step.number}",
+                "name": step.name,
+                "tasks": {part.node: part.tasks for part in step.parts},
+            }
+            for run in reader.runs(
+                [job.id + task for task in ranges.members(ranges.intersect(job.running, tasks))]
+            )
+            for step in (run.steps or {}).values()
+        ],
         "states": count_states(parts) if job.spec.array else None,
         "parts": parts if job.spec.array else None,
     }

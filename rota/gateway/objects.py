@@ -14,9 +14,13 @@ from rota.events.model import CPUS, GPU, MEMORY, SECOND_US, JobState, Ranges
 from rota.projections import ranges
 from rota.projections.state import Job, Run
 
-_END_REASONS = {JobState.TIMEOUT: "TimeLimit", JobState.NODE_FAIL: "NodeDown"}
+_END_REASONS = {
+    JobState.TIMEOUT: "TimeLimit",
+    JobState.NODE_FAIL: "NodeDown",
+    JobState.OUT_OF_MEMORY: "OutOfMemory",
+}
 # An array as a whole is in the first of these states that any of its tasks is in.
-_SUMMARY_ORDER = (JobState.RUNNING, JobState.COMPLETING, JobState.PENDING)
+_SUMMARY_ORDER = (JobState.RUNNING, JobState.CONFIGURING, JobState.COMPLETING, JobState.PENDING)
 
 
 class JobObject(Struct, gc=False):
@@ -36,6 +40,7 @@ class JobObject(Struct, gc=False):
     signal: int | None = None
     attempt: int | None = None
     nodes: str | None = None
+    first_node: str | None = None
     cpus: int | None = None
     memory_mib: int | None = None
     gpus: int | None = None
@@ -44,6 +49,8 @@ class JobObject(Struct, gc=False):
     expected_start: datetime | None = None
     started: datetime | None = None
     ended: datetime | None = None
+    cpu_time_s: float | None = None
+    peak_memory_mib: int | None = None
     stdout: str | None = None
     stderr: str | None = None
 
@@ -103,6 +110,8 @@ def summary(job: Job, tasks: Ranges, parts: list[JobObject]) -> JobObject:
         signal=None if state else _extreme(max, (part.signal for part in parts)),
         started=_extreme(min, (part.started for part in parts)),
         ended=None if state else _extreme(max, (part.ended for part in parts)),
+        cpu_time_s=None if state else sum(part.cpu_time_s or 0 for part in parts),
+        peak_memory_mib=_extreme(max, (part.peak_memory_mib for part in parts)),
     )
 
 
@@ -161,6 +170,7 @@ def _of_run(job: Job, run: Run) -> JobObject:
         signal=run.signal if has_ended else None,
         attempt=run.attempt,
         nodes=hostlist.compress(share.node for share in run.shares),
+        first_node=run.shares[0].node,
         cpus=run.total(CPUS),
         memory_mib=run.total(MEMORY),
         gpus=run.total(GPU),
@@ -168,6 +178,8 @@ def _of_run(job: Job, run: Run) -> JobObject:
         time_limit_s=run.time_limit_s,
         started=moment(run.started_us),
         ended=moment(run.ended_us),
+        cpu_time_s=run.cpu_us / SECOND_US if has_ended else None,
+        peak_memory_mib=run.peak_memory_mib or None,
         stdout=run.stdout or None,
         stderr=run.stderr or None,
     )

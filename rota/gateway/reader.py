@@ -29,13 +29,22 @@ class Reader:
         self.projector = Projector(log, views, self._note_progress)
         self._on_change = on_change
         self._needed_seq = self._projected_seq = 0
+        self._projected: State | None = None
         self._progress = threading.Condition()
 
     def require(self, seq: int) -> None:
         with self._progress:
             self._needed_seq = max(self._needed_seq, seq)
 
-    def _note_progress(self, seq: int) -> None:
+    @property
+    def projected(self) -> State | None:
+        """The latest that the projector has folded. It changes under whoever holds it."""
+        return self._projected if self.projector.caught_up.is_set() else None
+
+    def _note_progress(self, state: State) -> None:
+        seq = state.seq
+        if self._projected is None or seq >= self._projected.seq:  # A rebuild begins in the past.
+            self._projected = state
         if seq != self._projected_seq:
             self._projected_seq = seq
             with self._progress:

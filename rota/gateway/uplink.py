@@ -5,10 +5,11 @@ import itertools
 import uuid
 
 from rota.engine.controller.protocol import Answer, Call
-from rota.engine.leader_links import FindLeader, leader_links
-from rota.engine.wire import Link, frame
+from rota.engine.net.leader_links import FindLeader, leader_links
+from rota.engine.net.wire import Link, frame
 from rota.errors import Refusal, Unavailable
 from rota.events.requests import AnyRequest, Reply
+from rota.gateway.callers import Caller
 
 
 class Uplink:
@@ -18,12 +19,14 @@ class Uplink:
         self._numbers = itertools.count()
         self._unanswered: dict[int, tuple[bytes, asyncio.Future[list[Reply]]]] = {}
 
-    async def call(self, user: str, requests: list[AnyRequest], timeout_s: float) -> list[Reply]:
+    async def call(
+        self, caller: Caller, requests: list[AnyRequest], timeout_s: float
+    ) -> list[Reply]:
         for request in requests:  # Repeating a call is safe only because of these ids.
             request.request_id = request.request_id or uuid.uuid4().hex
         number = next(self._numbers)
         try:
-            framed = frame(Call(number, user, requests))
+            framed = frame(Call(number, caller.user, requests, caller.token_id))
         except OverflowError as error:
             raise Refusal("invalid request: a number in it is too large") from error
         answer: asyncio.Future[list[Reply]] = asyncio.get_running_loop().create_future()

@@ -1,9 +1,9 @@
-"""The one table of sbatch's options: how each is written, and which fields it sets."""
+"""The options of sbatch, srun and salloc: how each is written, and which fields it sets."""
 
 import re
 from collections.abc import Callable
 
-from rota.units import parse_count, parse_duration_s, parse_mib, parse_time_us
+from rota.units import parse_count, parse_duration_s, parse_mib, parse_signal, parse_time_us
 
 Fields = dict[str, object]
 """By dotted path in the job's spec. Names that start with `_` are for the command itself."""
@@ -73,16 +73,14 @@ def _exclusive(text: str) -> Fields:
 
 
 def _signal(text: str) -> Fields:
-    import signal
-
-    match = re.fullmatch(r"(?:(R?B?|BR):)?(?:SIG)?([A-Z0-9]{1,8})(?:@([0-9]{1,5}))?", text.upper())
-    name = match[2] if match else ""
-    number = int(name) if name.isdigit() else getattr(signal, f"SIG{name}", 0)
-    if not match or not 0 < number <= 64:
-        raise ValueError("expected B:SIGNAL[@SECONDS]")
-    if match[1] != "B":
-        raise ValueError("Rota has no job steps to signal; B: signals the script itself")
-    return {"warn_signal": int(number), "warn_before_s": int(match[3] or 60)}
+    match = re.fullmatch(r"(B:)?([A-Z0-9]+)(?:@([0-9]{1,5}))?", text.upper())
+    if not match:
+        raise ValueError("expected [B:]SIGNAL[@SECONDS]")
+    return {
+        "warn_signal": parse_signal(match[2]),
+        "warn_steps": not match[1],
+        "warn_before_s": int(match[3] or 60),
+    }
 
 
 def _nodefile(path: str) -> Fields:
@@ -104,7 +102,7 @@ _ACTED_ON = (
     Option("time-min", "", "LIMIT", _to("time_min_s", lambda text: parse_duration_s(text) or None)),
     Option("begin", "b", "TIME", _to("begin_us", parse_time_us)),
     Option("deadline", "", "TIME", _to("deadline_us", parse_time_us)),
-    Option("signal", "", "B:SIGNAL[@SECONDS]", _signal),
+    Option("signal", "", "[B:]SIGNAL[@SECONDS]", _signal),
     Option("dependency", "d", "TERMS", _to("dependency")),
     Option(
         "kill-on-invalid-dep",
@@ -142,6 +140,7 @@ _ACTED_ON = (
     ),
     Option("licenses", "L", "NAME[:N],...", _to("demand.licenses")),
     Option("exclusive", "", "[=MODE]", _exclusive),
+    Option("reboot", "", "", _set("demand.reboot")),
     Option("constraint", "C", "FEATURES", _to("demand.constraint")),
     Option("prefer", "", "FEATURES", _to("demand.prefer")),
     Option("nodelist", "w", "HOSTS", _to("demand.nodelist")),
@@ -177,7 +176,7 @@ _NOT_SUPPORTED = """
     cores-per-socket= cpu-freq= delay-boot= distribution/m= export-file= extra= extra-node-info/B=
     get-user-env? gid= gpu-bind= gpu-freq= gpus-per-socket= gres-flags= hint= mcs-label= mem-bind=
     network= no-kill/k? ntasks-per-core= ntasks-per-socket= overcommit/O oversubscribe/s power=
-    priority= profile= propagate? reboot segment= sockets-per-node= spread-job switches=
+    priority= profile= propagate? segment= sockets-per-node= spread-job switches=
     thread-spec= threads-per-core= tmp= tres-bind= tres-per-task= uid= usage use-min-nodes verbose/v
     version/V wait-all-nodes=
 """
@@ -190,7 +189,45 @@ def _not_supported(word: str) -> Option:
 
 OPTIONS = {each.name: each for each in (*_ACTED_ON, *map(_not_supported, _NOT_SUPPORTED.split()))}
 OPTIONS |= {"cluster": OPTIONS["clusters"], "tasks-per-node": OPTIONS["ntasks-per-node"]}
-BY_SHORT = {each.short: each for each in OPTIONS.values() if each.short}
+
+
+class Table:
+    """The options of one command."""
+
+    def __init__(self, options: dict[str, Option], own: dict[str, Option]) -> None:
+        self.options, self.own = options, own
+        self.by_short = {each.short: each for each in options.values() if each.short}
+
+
+def _derived(without: str, unsupported: str, *more: Option) -> Table:
+    kept = {name: each for name, each in OPTIONS.items() if name not in without.split()}
+    added = (*more, *map(_not_supported, unsupported.split()))
+    return Table(kept | {each.name: each for each in added}, {})
+
+
+_BATCH_ONLY = """
+    array wrap requeue no-requeue kill-on-invalid-dep ignore-pbs parsable test-only wait batch
+"""
+SBATCH = Table(OPTIONS, OWN_OPTIONS)
+SALLOC = _derived(
+    f"{_BATCH_ONLY} output error input open-mode export",
+    "bell immediate/I? kill-command/K? no-bell no-shell x11?",
+)
+SRUN = _derived(
+    _BATCH_ONLY,
+    """
+    bcast? compress? cpu-bind= disable-status/X epilog= immediate/I? mpi= multi-prog preserve-env/E
+    prolog= quit-on-interrupt relative/r= task-epilog= task-prolog= test-only threads/T= wait/W=
+    x11?
+    """,
+    Option("jobid", "", "JOB", _to("_job")),
+    Option("label", "l", "", _set("_label")),
+    Option("unbuffered", "u", "", _set("_unbuffered")),
+    Option("pty", "", "", _set("_pty")),
+    Option("exact", "", "", _set("_exact")),
+    Option("overlap", "", "", _set("_overlap")),
+    Option("kill-on-bad-exit", "K", "[=0|1]", lambda text: {"_kill_on_bad_exit": text != "0"}),
+)
 
 _SET_BY_VARIABLES = """
     account clusters constraint cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from rota.errors import RotaError
 from rota.sbatch.options import (
     ALTERNATIVES,
-    BY_SHORT,
     OPTIONS,
-    OWN_OPTIONS,
+    SBATCH,
     VARIABLES,
     Fields,
     Option,
+    Table,
 )
 
 MAX_TEXT = 4096
@@ -25,7 +25,8 @@ class BadOption(RotaError):
 class Choices:
     """What one source of options says: a command line, the environment, or a script."""
 
-    def __init__(self) -> None:
+    def __init__(self, table: Table = SBATCH) -> None:
+        self._table = table
         self.fields: Fields = {}
         self.origins: dict[str, str] = {}
         """For each field, such as `job.sh:3: --time`."""
@@ -80,15 +81,15 @@ class Choices:
         self.origins |= dict.fromkeys(fields, origin)
 
     def _read_long(self, word: str, rest: Iterator[str], place: str) -> None:
-        name, has_value, text = word.partition("=")
-        option = OWN_OPTIONS.get(name) or OPTIONS.get(name) or _by_prefix(name, place)
+        table, (name, has_value, text) = self._table, word.partition("=")
+        option = table.own.get(name) or table.options.get(name) or _by_prefix(table, name, place)
         if has_value and not option.value:
             raise BadOption(f"{place}--{option.name} takes no value")
         self.choose(option, text if has_value else _next_value(option, rest, place), place)
 
     def _read_bundle(self, letters: str, rest: Iterator[str], place: str) -> None:
         for at, letter in enumerate(letters, 1):
-            option = BY_SHORT.get(letter)
+            option = self._table.by_short.get(letter)
             if option is None:
                 raise BadOption(f"{place}unrecognized option '-{letter}'")
             if option.value:
@@ -106,8 +107,8 @@ def _next_value(option: Option, rest: Iterator[str], place: str) -> str:
     return text
 
 
-def _by_prefix(prefix: str, place: str) -> Option:
-    matches = {each.name: each for name, each in OPTIONS.items() if name.startswith(prefix)}
+def _by_prefix(table: Table, prefix: str, place: str) -> Option:
+    matches = {each.name: each for name, each in table.options.items() if name.startswith(prefix)}
     if len(matches) == 1:
         return matches.popitem()[1]
     if matches and prefix:
@@ -115,6 +116,6 @@ def _by_prefix(prefix: str, place: str) -> Option:
     from difflib import get_close_matches
 
     hint = "".join(
-        f"; did you mean --{name}?" for name in get_close_matches(prefix, OPTIONS, 1, 0.75)
+        f"; did you mean --{name}?" for name in get_close_matches(prefix, table.options, 1, 0.75)
     )
     raise BadOption(f"{place}unrecognized option '--{prefix[:60]}'{hint}")

@@ -16,10 +16,7 @@ MAX_ENVIRONMENT_BYTES = 2**20
 class Submission:
     def __init__(self, command_line: Choices, operands: list[str]) -> None:
         """The command line beats the environment, which beats the script."""
-        try:
-            here = os.getcwd()
-        except FileNotFoundError as error:
-            raise RotaError("the current directory no longer exists") from error
+        here = circumstances()
         stronger = Choices()
         stronger.read_variables(os.environ)
         stronger.override(command_line)
@@ -39,30 +36,35 @@ class Submission:
             if "_wrap" in self.choices.fields:
                 raise BadOption(f"{self.choices.origins['_wrap']} belongs on the command line")
             content, self.warnings = script.content, script.warnings
-            defaults["name"] = "sbatch" if path == "-" else _printable(os.path.basename(path))
-            defaults["command"] = "" if path == "-" else _printable(os.path.abspath(path))
+            defaults["name"] = "sbatch" if path == "-" else printable(os.path.basename(path))
+            defaults["command"] = "" if path == "-" else printable(os.path.abspath(path))
         self.choices.override(stronger)
         if re.search(rb"^[ \t]*srun\s", content, re.M):
-            self.warnings.append("the script calls srun, but Rota has no job steps")
-
-        if _printable(here) != here:
-            raise RotaError("the name of the current directory is not UTF-8 text")
-        umask = os.umask(0)
-        os.umask(umask)
-        defaults |= {
-            "directory": here,
-            "submit_directory": here,
-            "submit_host": os.uname().nodename,
-            "umask": umask,
-        }
-        self.spec = defaults | spec_fields(self.choices)
+            self.warnings.append("the script calls srun, which in Rota is `rota run`")
+        self.spec = here | defaults | spec_fields(self.choices)
+        environment = exported(str(self.choices.fields.get("_export", "ALL")))
         self.payload = {
             "script": _base64(content),
-            "arguments": _block(map(os.fsencode, operands[1:]), "arguments"),
-            "environment": _block(
-                _exported(str(self.choices.fields.get("_export", "ALL"))), "environment"
-            ),
+            "arguments": _base64(block(map(os.fsencode, operands[1:]), "arguments")),
+            "environment": _base64(block(environment, "environment")),
         }
+
+
+def circumstances() -> Fields:
+    try:
+        here = os.getcwd()
+    except FileNotFoundError as error:
+        raise RotaError("the current directory no longer exists") from error
+    if printable(here) != here:
+        raise RotaError("the name of the current directory is not UTF-8 text")
+    umask = os.umask(0)
+    os.umask(umask)
+    return {
+        "directory": here,
+        "submit_directory": here,
+        "submit_host": os.uname().nodename,
+        "umask": umask,
+    }
 
 
 def spec_fields(choices: Choices) -> Fields:
@@ -80,7 +82,7 @@ def spec_fields(choices: Choices) -> Fields:
     return spec | {"demand": demand}
 
 
-def _exported(text: str) -> list[bytes]:
+def exported(text: str) -> list[bytes]:
     words = [os.fsencode(word) for word in text.split(",") if word]
     modes = {word.upper() for word in words} & {b"ALL", b"NONE", b"NIL"}
     variables = dict(os.environb) if b"ALL" in modes else {}
@@ -89,19 +91,20 @@ def _exported(text: str) -> list[bytes]:
     ):
         if has_value or name in os.environb:
             variables[name] = value if has_value else os.environb[name]
+    variables.pop(b"ROTA_TOKEN", None)  # A job has no need of it, so it is not stored.
     return [name + b"=" + value for name, value in variables.items()]
 
 
-def _block(items: Iterable[bytes], what: str) -> str:
-    block = b"".join(item + b"\0" for item in items)
-    if len(block) > MAX_ENVIRONMENT_BYTES:
+def block(items: Iterable[bytes], what: str) -> bytes:
+    joined = b"".join(item + b"\0" for item in items)
+    if len(joined) > MAX_ENVIRONMENT_BYTES:
         raise RotaError(f"a job's {what} may have {MAX_ENVIRONMENT_BYTES} bytes")
-    return _base64(block)
+    return joined
 
 
 def _base64(content: bytes) -> str:
     return binascii.b2a_base64(content, newline=False).decode()
 
 
-def _printable(path: str) -> str:
+def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="replace")

@@ -37,7 +37,7 @@ class KafkaWriter:
             payload = payloads.last_record(payloads.span(topics.controller_id))
             self._tail = Tail(
                 seq=events.rank(event) if event else 0,
-                job_id=payloads.rank(payload) if payload else 0,
+                job_id=payloads.rank(payload) if payload else -1,
             )
             self._min_offset = span.stop
             self._payloads_written_at = payload.timestamp / 1000 if payload else time.time()

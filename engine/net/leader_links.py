@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-from rota.engine.wire import Link
+from rota.engine.net.wire import Link
 from rota.errors import RotaError
 
 RECONNECT_S = 0.05

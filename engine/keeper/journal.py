@@ -8,14 +8,15 @@ that an attempt missing here may still have run.
 import os
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from rota.engine.agent.protocol import Exited, Key, Started
-from rota.engine.wire import LENGTH_BYTES, frame
-from rota.home import replace_file
+from rota.engine.agent.protocol import AnyFact, Exited, Fact, Key, Prepared, Started
+from rota.engine.net.wire import LENGTH_BYTES, frame
+from rota.home import boot_id, replace_file
 
 REWRITE_AT_BYTES = 2**20
 
@@ -41,15 +42,15 @@ class Closed(Entry):
     pass
 
 
-Note = Opened | Begun | Started | Exited | Forgotten | Closed
+Note = Opened | Begun | Prepared | Started | Exited | Forgotten | Closed
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._boot_id = boot_id()
         self.spool_id = uuid.uuid4().hex
-        self.attempts: dict[Key, list[Started | Exited]] = {}
+        self.attempts: dict[Key, list[AnyFact]] = {}
         notes = list(_read(path))
         for note in notes:
             self._apply(note)
@@ -59,7 +60,8 @@ class Journal:
             case [Opened(spool_id, self._boot_id), *_]:
                 self.spool_id = spool_id
         self._descriptor = self._budget_bytes = -1
-        self._rewrite()
+        with suppress(OSError):  # On a full disk, the exits that it holds must still be told.
+            self._rewrite()
 
     def note(self, notes: Iterable[Note]) -> None:
         """Memory is updated even if the disk then fails, and the next call writes it all again."""
@@ -82,11 +84,11 @@ class Journal:
         os.write(self._descriptor, frame(Closed()))
         os.fdatasync(self._descriptor)
 
-    def facts(self) -> list[Started | Exited]:
+    def facts(self) -> list[AnyFact]:
         return [fact for facts in self.attempts.values() for fact in facts]
 
     def _apply(self, note: Note) -> None:
-        if isinstance(note, Started | Exited):
+        if isinstance(note, Fact):
             self.attempts.setdefault(note.key, []).append(note)
         elif isinstance(note, Begun):
             self.attempts |= {key: [] for key in note.keys}

@@ -1,0 +1,1 @@
+"""The keeper: the long-lived parent of a node's jobs."""

@@ -1,0 +1,1 @@
+"""Connections between the roles: framing, listening within limits, and TLS."""
