@@ -52,13 +52,8 @@ class Cluster:
         for process in self._background:
             process.kill()
             process.communicate()
-        if keepers := [pid for role, pid in self.home.roles().items() if "keeper" in role]:
-            for stat in Path("/proc").glob("[0-9]*/stat"):
-                with suppress(OSError):
-                    if int(stat.read_text().rpartition(") ")[2].split()[1]) in keepers:
-                        os.killpg(int(stat.parent.name), signal.SIGKILL)
-        roles = self.home.roles()
-        for role in sorted(roles, key=lambda role: role != "supervisor"):
+        roles = self.home.roles()  # A keeper's death takes its jobs with it.
+        for role in sorted(roles, key=lambda role: ("keeper" in role, role != "supervisor")):
             with suppress(ProcessLookupError):
                 os.kill(roles[role], signal.SIGKILL)
 

@@ -109,7 +109,7 @@ def test_times():
         ("-J 'open", "no closing quotation"),
         ("\N{EN DASH}-time=5", "invalid directive"),
         ("--switches=1", "--switches is not supported"),
-        ("--signal=USR1", "no job steps"),
+        ("--signal=USR9", "expected a signal"),
         ("hetjob", "hetjob"),
         (f"-J {'x' * 5000}", "too long"),
     ],

@@ -113,7 +113,7 @@ class Keeper:
     def _mark(self, key: Key) -> str:
         return f"{key[0]}.{key[1]}.{key[2]}.{self._journal.spool_id}"
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._flush()
         if self._agent:
             self._agent.close()
@@ -123,6 +123,9 @@ class Keeper:
             Memory(journal.spool_id, self._yard.pens.kind, list(journal.attempts), journal.facts())
         )
         self._callers.cut_off()
+        self._duties.create_task(self._follow(agent))
+
+    async def _follow(self, agent: Link) -> None:
         async for message in agent.receive(Commands | Relayed | Reachable):
             if self._agent is not agent:
                 break

@@ -56,6 +56,8 @@ def up(arguments: list[str]) -> int:
             supervisor.terminate()
             supervisor.wait()
             raise
+    if os.getuid() == 0 and (closed := home.closed_directory()):
+        warn([f"only root can use this cluster, since others cannot pass through {closed}"])
     _announce(home, options, status, "is up")
     return 0 if options.detach else _stay(supervisor, messages)
 

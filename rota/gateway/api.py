@@ -252,7 +252,7 @@ class Api:
             (inspection,) = await self.uplink.call(caller, [rq.Inspect()], STATUS_TIMEOUT_S)
         except Unavailable as error:
             inspection = str(error)
-        return await self._ask(caller, cluster.status, inspection, self._home)
+        return await self._ask(caller, cluster.status, inspection, self._home.default_config)
 
 
 def _error(status: int, message: str) -> web.Response:

@@ -16,7 +16,6 @@ from rota.events.model import CPUS, GPU, MEMORY
 from rota.events.requests import Reply
 from rota.gateway.objects import moment
 from rota.gateway.reader import Reader
-from rota.home import Home
 from rota.projections.rows import live_state
 from rota.projections.state import Cluster, Node
 from rota.projections.views import Table
@@ -94,7 +93,7 @@ def leader_address(reader: Reader) -> str:
     return live_state(*reader.views.read({Table.CLUSTER: None})).cluster.leader_address
 
 
-def status(reader: Reader, inspection: Reply | str, home: Home) -> dict[str, Any]:
+def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict[str, Any]:
     """`inspection` is the controller's answer, or why there is none. It works with parts down."""
     warnings = [inspection] if isinstance(inspection, str) else list(inspection.warnings)
     reply = Reply(0) if isinstance(inspection, str) else inspection
@@ -108,12 +107,8 @@ def status(reader: Reader, inspection: Reply | str, home: Home) -> dict[str, Any
     away = sorted(name for name, node in state.nodes.items() if node.away_since_us is not None)
     if away:
         warnings.append(f"no agent is connected for {hostlist.compress(away)}")
-    if cluster.owner == "root" and (closed := home.closed_directory()):
-        warnings.append(
-            f"only root can use this cluster, since others cannot pass through {closed}"
-        )
     if cluster.configured:
-        warnings += _unapplied(cluster, cluster.config_source or home.default_config)
+        warnings += _unapplied(cluster, cluster.config_source or default_config)
     leader = {
         "host": cluster.leader_host,
         "address": cluster.leader_address,

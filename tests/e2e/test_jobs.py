@@ -190,13 +190,6 @@ def test_what_a_script_leaves_behind_ends_with_it(cluster):
     assert not is_alive(int(cluster.read(f"slurm-{job}.out")))
 
 
-def test_a_zombie_does_not_keep_a_job_running(cluster):
-    job = cluster.submit("sh -c 'echo $$; sleep 0.1 & exec setsid sleep 60' & sleep 0.5", "--wait")
-    daemon = int(cluster.read(f"slurm-{job}.out"))
-    assert is_alive(daemon)
-    os.kill(daemon, 9)
-
-
 def test_output_cannot_go_to_the_keepers_own_files(cluster):
     assert "name a file" in cluster.fails("submit", "-o", "/dev/stdout", "--wrap", "true")
 

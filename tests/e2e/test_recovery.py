@@ -188,18 +188,14 @@ def test_the_jobs_of_a_killed_keeper_are_ended_and_run_again_if_they_may(fresh):
     assert [fresh.wait(again)[key] for key in ("state", "attempt")] == ["COMPLETED", 2]
 
 
-def test_a_node_without_its_agent_never_has_its_jobs_run_twice(fresh):
-    fresh.up(config="[scheduler]\nnode_timeout_s = 1\ninterval_s = 1")
-    agent = fresh.add_node("extra", "--cpus", 16)
+def test_a_further_node_of_this_machine_keeps_its_job_through_down_and_up(fresh):
+    agent = fresh.up().add_node("extra", "--cpus", 16)
     job = fresh.submit(f"{UNTIL_GO}; exit 4", "-c16")
     fresh.await_start(job)
-    agent.kill()
-    fresh.add_node("spare", "--cpus", 16)
-    fresh.wait(fresh.submit("sleep 2.5"))
-    assert "rota agent --name extra" in fresh.run("status").stdout
+    fresh.run("down")
     fresh.write("go", "")
-    fresh.add_node("extra", "--cpus", 16)
-    assert [fresh.wait(job)[key] for key in ("exit_code", "attempt")] == [4, 1]
+    assert [fresh.up().wait(job)[key] for key in ("exit_code", "attempt")] == [4, 1]
+    assert agent.poll() is None
 
 
 def test_a_second_up_does_no_harm(fresh):
