@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo demo-kafka test lint schemas bench
+.PHONY: demo demo-kafka test test-cgroup lint schemas bench
 
 demo: .venv/has-test
 	$(BIN)/python -m examples.demo
@@ -11,6 +11,12 @@ demo-kafka: .venv/has-test
 
 test: .venv/has-test
 	$(BIN)/pytest
+
+# Needs root, and Debian's qemu-system-x86, busybox-static, cpio and kmod.
+test-cgroup: .venv/has-test
+	$(BIN)/python -m compileall -q rota/ rota/engine/ rota/events/ rota/projections/
+	tests/in-vm env ROTA_TEST_CONTAINMENT=cgroup $(BIN)/pytest -p no:cacheprovider -o timeout=900 \
+		tests/e2e/test_containment.py tests/e2e/test_users.py
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
@@ -27,6 +33,7 @@ bench: .venv/has-test .venv/has-bench
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.scheduler
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.nodes
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rota needs Python 3.11+")'

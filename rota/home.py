@@ -142,6 +142,10 @@ def boot_id() -> str:
         return file.read().strip()
 
 
+def host_name() -> str:
+    return os.uname().nodename.partition(".")[0]
+
+
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name

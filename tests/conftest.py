@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import servers
+from tests import servers, users
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
@@ -46,6 +46,19 @@ def require_programs():
     if missing := servers.missing_programs():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"Needs Kafka and Redis: start a Docker engine, or install {', '.join(missing)}")
+
+
+@pytest.fixture(scope="session")
+def as_root():
+    if os.getuid():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Needs root")
+
+
+@pytest.fixture(scope="session")
+def people(as_root):
+    """Two Unix accounts, made for these tests."""
+    with users.accounts(2) as accounts:
+        yield accounts
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ def test_the_configuration_page_is_valid_and_gives_the_true_defaults(tmp_path):
     (example,) = re.findall(r"```toml\n(.*?)```", (DOCS / "configuration.md").read_text(), re.S)
     (tmp_path / "example.toml").write_text(example)
     config, defaults = checked(str(tmp_path / "example.toml")).config, Config()
-    for section in ("scheduler", "priority", "jobs"):
+    for section in ("scheduler", "priority", "jobs", "access", "scripts", "health"):
         assert getattr(config, section) == getattr(defaults, section)
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rota import tokens
 from rota.engine.agent.protocol import Enrol, Enrolled
 from rota.engine.net.hello import MAX_HELLO_BYTES, Hello, dial
 from rota.errors import Forbidden, RotaError, Unavailable
-from rota.home import Home, replace_file
+from rota.home import Home, host_name, replace_file
 
 
 class Membership(Struct):
@@ -32,27 +33,32 @@ def read_membership(home: Home) -> Membership | None:
         raise RotaError(f"{home.membership} is damaged; delete it, and join again") from error
 
 
-async def enrol(home: Home, node: str, addresses: list[str], join_token: str) -> Membership:
-    """A machine that is a member already stays one, even if the join token has since expired."""
-    pin, known = tokens.pin_of(join_token), read_membership(home)
-    if known and (known.node, tokens.pin_of(known.token)) == (node, pin):
+async def join(home: Home, node: str | None, addresses: list[str], join_token: str) -> Membership:
+    """A machine that is a member stays one, even if the join token has since expired."""
+    known = read_membership(home)
+    if known and known.launch_key:
+        pin = tokens.pin_of(known.token)
+        if (node or known.node, tokens.pin_of(join_token or known.token)) != (known.node, pin):
+            problem = f"{home.path} has joined as {known.node}, or has joined another cluster"
+            raise RotaError(f"{problem}; use another ROTA_HOME, or delete {home.membership}")
+        known = _save(home, replace(known, addresses=addresses or known.addresses))
+        if not join_token:
+            return known
         try:
-            return await _register(
-                home, msgspec.structs.replace(known, addresses=addresses), known.token
-            )
-        except Forbidden:
-            pass  # It was removed, or never got as far.
+            return await _register(home, known, known.token)
         except Unavailable:
-            if not known.launch_key:
-                raise
-            return _save(home, msgspec.structs.replace(known, addresses=addresses))
-    elif known and known.launch_key:
-        problem = f"{home.path} has joined as {known.node}, or another cluster"
-        raise RotaError(f"{problem}; use another ROTA_HOME, or delete {home.membership}")
-    agent_id = known.agent_id if known else uuid.uuid4().hex
+            return known
+        except Forbidden:  # It has been removed.
+            fresh = replace(known, token=tokens.mint(pin))
+    elif not (join_token and addresses):
+        raise RotaError("joining needs --join ADDRESS and --token, from `rota token create --join`")
+    else:
+        pin = tokens.pin_of(join_token)
+        fresh = Membership(node or host_name(), uuid.uuid4().hex, addresses, tokens.mint(pin))
+        if known and (known.node, tokens.pin_of(known.token)) == (fresh.node, pin):
+            fresh.token = known.token  # The last try may have got further than it knew.
     # Saved first, so that a crash cannot leave the name with a secret that nobody has.
-    fresh = _save(home, Membership(node, agent_id, addresses, tokens.mint(pin)))
-    return await _register(home, fresh, join_token)
+    return await _register(home, _save(home, fresh), join_token)
 
 
 async def _register(home: Home, membership: Membership, token: str) -> Membership:
@@ -70,12 +76,13 @@ async def _register(home: Home, membership: Membership, token: str) -> Membershi
         if answer and answer.refusal:
             raise RotaError(f"cannot join: {answer.refusal}")
         if answer:
-            return _save(home, msgspec.structs.replace(membership, launch_key=answer.launch_key))
+            return _save(home, replace(membership, launch_key=answer.launch_key))
         failures.append(f"{address} (it hung up)")
     advice = "the cluster needs `rota up --listen`, and that port and the next must be open"
     raise Unavailable(f"no controller answers at {', '.join(failures)}; {advice}")
 
 
 def _save(home: Home, membership: Membership) -> Membership:
-    replace_file(home.membership, msgspec.json.encode(membership))
+    if membership != read_membership(home):  # An agent must be able to start on a full disk.
+        replace_file(home.membership, msgspec.json.encode(membership))
     return membership

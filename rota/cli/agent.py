@@ -88,7 +88,7 @@ async def _as_member(
 ) -> None:
     from rota.engine.agent.agent import Post, run_agent
     from rota.engine.agent.local_door import serve_users
-    from rota.engine.agent.membership import enrol, read_membership
+    from rota.engine.agent.membership import join
     from rota.engine.agent.routes import remote_routes
 
     addresses = options.join.split(",") if options.join else []
@@ -101,15 +101,14 @@ async def _as_member(
         raise RotaError(f"{home.path} holds a cluster of its own; join from another ROTA_HOME")
     if not home.claim("agent"):
         raise RotaError(f"process {home.pid_of('agent')} is already the agent in {home.path}")
-    known = read_membership(home)
-    if not (token or (known and known.launch_key)):
-        raise RotaError("joining needs --join ADDRESS and --token, from `rota token create --join`")
-    name = options.name or (known.node if known and known.launch_key else roles.host_name())
-    if known and not options.join:
-        addresses = known.addresses
-    member = await enrol(home, name, addresses, token or (known.token if known else ""))
+    member = await join(home, options.name, addresses, token)
     post = Post(
-        name, member.agent_id, "keeper", hardware, partial(remote_routes, member), member.launch_key
+        member.node,
+        member.agent_id,
+        "keeper",
+        hardware,
+        partial(remote_routes, member),
+        member.launch_key,
     )
     try:
         await run_agent(home, post, options.rebooted, serve_users(home, member))

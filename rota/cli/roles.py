@@ -4,14 +4,13 @@ import argparse
 import os
 import re
 import signal
-import socket
 import uuid
 from contextlib import closing
 
 from rota import logs, sockets
 from rota.cli.common import argument_type, parser_for
 from rota.errors import RotaError
-from rota.home import Home
+from rota.home import Home, host_name
 from rota.units import parse_count, parse_mib
 
 DEFAULT_CLUSTER = "rota"
@@ -60,10 +59,6 @@ def add_node_options(parser: argparse.ArgumentParser) -> None:
         "--memory", type=argument_type(parse_mib), metavar="SIZE", help="such as 64G"
     )
     group.add_argument("--gpus", metavar="[TYPE:]N", help="such as 4 or a100:2,v100:2")
-
-
-def host_name() -> str:
-    return socket.gethostname().partition(".")[0]
 
 
 def plain_name(text: str) -> str:

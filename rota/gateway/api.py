@@ -44,6 +44,7 @@ LONG_POLL_S = 20
 _decode_requests = msgspec.json.Decoder(
     Annotated[list[rq.AnyRequest], msgspec.Meta(max_length=MAX_REQUESTS_PER_CALL)]
 ).decode
+_TOO_LARGE = f"a request may have {MAX_BODY_BYTES} bytes"
 _CHANGE_TOKENS = (rq.IssueToken, rq.RevokeToken, rq.RemoveNodes)
 
 Handler = Callable[[Caller, web.Request], Awaitable[Any]]
@@ -107,6 +108,8 @@ class Api:
             caller = await self._identify(visitor, request)
         except RotaError as error:  # It keeps only the time that a stranger has.
             return _error(503 if isinstance(error, Unavailable) else 403, str(error))
+        if (request.content_length or 0) > MAX_BODY_BYTES:
+            return _error(413, _TOO_LARGE)
         try:
             is_large = (
                 request.can_read_body
@@ -120,7 +123,7 @@ class Api:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return _error(400, f"invalid request: {in_plain_words(str(error))}")
         except web.HTTPRequestEntityTooLarge:
-            return _error(413, f"a request may have {MAX_BODY_BYTES} bytes")
+            return _error(413, _TOO_LARGE)
         except TimeoutError:
             return _error(408, f"a request must arrive within {TRANSFER_S} s")
         except RotaError as error:
