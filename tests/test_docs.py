@@ -23,3 +23,9 @@ def test_every_command_and_event_is_in_the_manual():
     manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
     names = [f"rota {name}" for name in COMMANDS] + [each.__name__ for each in EVENT_TYPES]
     assert [name for name in names if name not in manual] == []
+
+
+def test_the_examples_of_site_scripts_are_valid(tmp_path):
+    for example in re.findall(r"```toml\n(.*?)```", (DOCS / "nodes.md").read_text(), re.S):
+        (tmp_path / "example.toml").write_text(example)
+        assert checked(str(tmp_path / "example.toml")).config.scripts != Config().scripts
