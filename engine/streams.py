@@ -41,7 +41,7 @@ class Command(Struct):
     stdin: Text = ""
     stdout: Text = ""
     stderr: Text = ""
-    """Patterns of files on the node. Empty for the stream."""
+    """Patterns of a file for each task, on its node. Empty for the stream."""
     append: bool | None = None
     """None is as the job's own output."""
     terminal: Resize | None = None

@@ -7,12 +7,10 @@ from typing import NamedTuple
 import msgspec
 
 from rota.engine.agent.protocol import Brief, Launch
-from rota.engine.keeper.environment import file_path
+from rota.engine.keeper.environment import NO_ARRAY_INDEX, file_path
 from rota.engine.keeper.protocol import Account, Allotment, Program
 from rota.events.model import CPUS, GPU, MEMORY, Payload
 from rota.projections.arrays import parse_indices
-
-_NO_ARRAY_INDEX = 4294967294
 
 
 class Host(NamedTuple):
@@ -42,7 +40,7 @@ class Template:
             "j": launch.own_id,
             "J": launch.own_id,
             "A": self._job_id,
-            "a": _NO_ARRAY_INDEX if launch.array_index is None else launch.array_index,
+            "a": NO_ARRAY_INDEX if launch.array_index is None else launch.array_index,
             "n": 0,
             "t": 0,
             "x": spec.name,

@@ -85,7 +85,7 @@ class Join(Struct, tag=True):
     """None before its first check."""
     session: bytes = b""
     """New with each link. Launches name it, so they are of no use on another."""
-    clock_us: int = 0
+    clock_us: Whole = 0
     """Launches expire by this clock, so the machines' clocks need not agree."""
 
 

@@ -7,6 +7,8 @@ from rota.engine.keeper.protocol import Reachable
 from rota.engine.net.wire import Link
 from rota.engine.streams import FilePart, Hangup, Relayed, Returned
 
+MAX_UNSENT_BYTES = 256 * 2**20
+
 
 class Relay:
     def __init__(self, keeper: Link, heartbeat_s: Callable[[], float]) -> None:
@@ -17,6 +19,8 @@ class Relay:
     def pass_back(self, returned: Returned) -> None:
         if gateway := self._channels.get(returned.channel):
             gateway.send(returned)
+            if gateway.unsent_bytes > MAX_UNSENT_BYTES:  # Its callers resume where they were.
+                gateway.close()
             if isinstance(returned.message, FilePart):
                 del self._channels[returned.channel]
 

@@ -5,8 +5,11 @@ import pwd
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rota.engine.keeper import processes
 from rota.engine.keeper.protocol import Account
 from rota.home import user_name
+
+_PR_SET_DUMPABLE = 4
 
 
 def look_up(user: str) -> Account | None:
@@ -32,6 +35,7 @@ def acting_as(account: Account) -> Iterator[None]:
     try:
         os.setresgid(account.gid, account.gid, gid)
         os.setresuid(account.uid, account.uid, uid)
+        processes.prctl(_PR_SET_DUMPABLE, 0)  # Whatever the sysctl, /proc/self/mem stays closed.
         yield
     finally:
         os.setresuid(uid, uid, uid)

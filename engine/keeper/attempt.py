@@ -49,6 +49,10 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
+def _pids_of(trees: list[Tree], members: dict[int, list[int]]) -> list[int]:
+    return [pid for tree in trees if not tree.is_empty for pid in members.get(tree.shepherd, ())]
+
+
 class Attempt:
     def __init__(self, allotment: Allotment, mark: str, yard: Yard) -> None:
         self._allotment, self._mark, self._yard = allotment, mark, yard
@@ -132,7 +136,9 @@ class Attempt:
             yard.cores.weigh(cores, -1)
             return
         variables = allotment.variables | {processes.MARK: self._mark}
-        self._berth = Berth(allotment, variables, Cores(cores), pen, self._stopwatch, yard.flock)
+        self._berth = Berth(
+            allotment, variables, Cores(range(len(cores))), pen, self._stopwatch, yard.flock
+        )
         self._begin(self._berth)
         await self._until(lambda: self._is_decided)
         if not self._is_stopping:  # What it left behind has no claim to a grace time.
@@ -156,7 +162,7 @@ class Attempt:
         assert allotment.account is not None
         if allotment.script:
             self._script = Tree(self._mark, self._on_script)
-            place = (berth.cores.all, berth.pen.cgroup)
+            place = (berth.pen.cores, berth.pen.cgroup)
             order = Run(
                 allotment.script, allotment.account, allotment.user, berth.variables, *place
             )
@@ -243,21 +249,16 @@ class Attempt:
         return bool(has_limit) or any(step.gauge.limit_bytes for step in self._steps.values())
 
     def measure(self, members: dict[int, list[int]]) -> None:
-        def pids_of(trees: list[Tree]) -> list[int]:
-            return [
-                pid for tree in trees if not tree.is_empty for pid in members.get(tree.shepherd, ())
-            ]
-
         if self._pen is None or self._is_over:
             return
-        self._pen.sample(pids_of(self._trees))
+        self._pen.sample(_pids_of(self._trees, members))
         if self._pen.is_exceeded:
             self._result.out_of_memory = self._is_stopping = True
             self._is_decided |= not self._script
             self._kill()
         for step in list(self._steps.values()):
             if step.gauge.limit_bytes:
-                step.measure(pids_of(step.trees))
+                step.measure(_pids_of(step.trees, members))
 
     def proceed(self) -> None:
         self._may_proceed = True
@@ -284,16 +285,21 @@ class Attempt:
             self._yard.flock.send(self._trees, signal.SIGSTOP)
 
     def resume(self) -> None:
+        """On the cores that are free now: others may have begun on its own meanwhile."""
         if self._stopwatch.is_paused and not self._is_over:
             self._stopwatch.resume()
-            if self._berth:
-                self._yard.cores.weigh(self._berth.cores.all, 1)
+            if pen := self._pen:
+                cores = self._yard.cores.take(
+                    len(pen.cores), self._allotment.allowed_cores, pen.cores
+                )
+                if set(cores) != set(pen.cores):
+                    pen.move(cores, _pids_of(self._trees, self._yard.flock.members()))
             self._yard.flock.send(self._trees, signal.SIGCONT)
             self._changed.set()
 
     def _leave_cores(self) -> None:
-        if self._berth and not self._stopwatch.is_paused:
-            self._yard.cores.weigh(self._berth.cores.all, -1)
+        if self._pen and not self._stopwatch.is_paused:
+            self._yard.cores.weigh(self._pen.cores, -1)
 
     def _time_out(self) -> None:
         if self._allotment.is_first:

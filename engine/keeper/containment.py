@@ -40,9 +40,9 @@ class Cores:
 
         return cls(sorted(os.sched_getaffinity(0), key=place))
 
-    def take(self, count: int, among: Sequence[int] = ()) -> list[int]:
+    def take(self, count: int, among: Sequence[int] = (), had: Sequence[int] = ()) -> list[int]:
         pool = [core for core in self.all if core in among] or self.all
-        chosen = sorted(pool, key=self._load.__getitem__)[:count]
+        chosen = sorted(dict.fromkeys([*had, *pool]), key=self._load.__getitem__)[:count]
         self.weigh(chosen, 1)
         return chosen
 
@@ -77,6 +77,23 @@ class Pen(Gauge):
 
     cgroup = ""
 
+    def __init__(self, cores: list[int], limit_mib: int) -> None:
+        super().__init__(limit_mib)
+        self.cores = cores
+
+    def move(self, cores: list[int], pids: Iterable[int]) -> None:
+        """A thread that is bound to some of the old cores gets their counterparts."""
+        arriving = iter([core for core in cores if core not in self.cores])
+        moves = {core: core if core in cores else next(arriving) for core in self.cores}
+        bindings = processes.bindings(pids)
+        self._confine(list(moves.values()))
+        for thread, before in bindings.items():
+            with suppress(OSError):
+                os.sched_setaffinity(thread, [moves.get(core, core) for core in before])
+
+    def _confine(self, cores: list[int]) -> None:
+        self.cores = cores
+
     def kill(self) -> None:
         """Where the kernel can do so in one step."""
 
@@ -86,16 +103,20 @@ class Pen(Gauge):
 
 
 class _Cgroup(Pen):
-    def __init__(self, path: Path, cores: Sequence[int], limit_mib: int) -> None:
-        super().__init__(limit_mib)
+    def __init__(self, path: Path, cores: list[int], limit_mib: int) -> None:
+        super().__init__(cores, limit_mib)
         self.cgroup = str(path)
         path.mkdir(exist_ok=True)
-        self._write("cpuset.cpus", ",".join(map(str, cores)))
+        self._confine(cores)
         if limit_mib:
             self._write("memory.max", str(self.limit_bytes))
             self._write("memory.oom.group", "1")
             with suppress(FileNotFoundError):  # A kernel without swap.
                 self._write("memory.swap.max", "0")
+
+    def _confine(self, cores: list[int]) -> None:
+        self._write("cpuset.cpus", ",".join(map(str, cores)))
+        self.cores = cores
 
     def sample(self, pids: Sequence[int]) -> None:
         self.peak_bytes = max(self.peak_bytes, self._sum("memory.stat", "anon|shmem"))
@@ -148,10 +169,10 @@ class Pens:
     def kind(self) -> Containment:
         return "cgroup" if self.home_cgroup else "sampled"
 
-    def open(self, name: str, cores: Sequence[int], limit_mib: int) -> Pen:
+    def open(self, name: str, cores: list[int], limit_mib: int) -> Pen:
         if self.home_cgroup:
             return _Cgroup(self._base / f"job.{name}", cores, limit_mib)
-        return Pen(limit_mib)
+        return Pen(cores, limit_mib)
 
     def tidy(self) -> None:
         """Only while there is no job."""

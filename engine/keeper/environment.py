@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from rota.engine.keeper.protocol import Account
 
+NO_ARRAY_INDEX = 4294967294
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PATTERN = re.compile(r"%([0-9]{0,2})([jJAaxuNnst%])")
 # What is started from inside a job must not take over that one's description of itself, nor a way

@@ -132,7 +132,11 @@ class Keeper:
             if isinstance(message, Commands):
                 self._obey(message)
             elif isinstance(message, Relayed):
-                self._callers.hear(message)
+                try:
+                    self._callers.hear(message)
+                except Exception:  # Any user can send these, and this process has everyone's jobs.
+                    logger.exception("a message of %s failed", message.user)
+                await agent.drain()
             else:
                 self._callers.is_reachable = message.value
         if self._agent is agent:

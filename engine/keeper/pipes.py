@@ -11,6 +11,7 @@ from contextlib import suppress
 from rota.engine.streams import Resize
 
 READ_BYTES = 2**16
+_MAX_LAST_READS = 64
 
 
 def pipe_for(uid: int) -> tuple[int, int]:
@@ -33,8 +34,12 @@ class Source:
         self._is_flowing = False
         os.set_blocking(descriptor, False)
 
+    @property
+    def is_open(self) -> bool:
+        return self.descriptor >= 0
+
     def flow(self, wanted: bool) -> None:
-        if self.descriptor >= 0 and wanted != self._is_flowing:
+        if self.is_open and wanted != self._is_flowing:
             self._is_flowing = wanted
             if wanted:
                 self._loop.add_reader(self.descriptor, self._read)
@@ -42,9 +47,9 @@ class Source:
                 self._loop.remove_reader(self.descriptor)
 
     def finish(self) -> None:
-        """Once the task is gone. A pipe's size bounds what is left, whoever else may hold it."""
-        for _ in range(2**20 // READ_BYTES * 16):
-            if self.descriptor < 0 or not self._read():
+        """Once the task is gone. Another process may have been given the pipe, and write on."""
+        for _ in range(_MAX_LAST_READS):
+            if not self.is_open or not self._read():
                 break
         self._close()
 
@@ -62,7 +67,7 @@ class Source:
         return bool(data)
 
     def _close(self) -> None:
-        if self.descriptor >= 0:
+        if self.is_open:
             self.flow(False)
             os.close(self.descriptor)
             self.descriptor = -1

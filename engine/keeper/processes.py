@@ -1,16 +1,26 @@
 """Finds, measures and signals processes, through /proc."""
 
+import ctypes
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 MARK = "ROTA_ATTEMPT"
 """In each job's environment, to find what is left of it when its shepherd has been killed."""
 
+_SIZES = slice(20, 22)
+"""Virtual and resident, in `stat`."""
 _RESIDENT = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+)", re.M)
 _PROPORTIONAL = re.compile(rb"^Pss_(?:Anon|Shmem):\s*(\d+)", re.M)
+
+
+_libc = ctypes.CDLL(None)
+
+
+def prctl(option: int, value: int | bytes) -> None:
+    _libc.prctl(option, value, 0, 0, 0)
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -74,8 +84,21 @@ def resident_bytes(pid: int) -> int:
 
 def proportional_bytes(pid: int) -> int:
     """Likewise, with each shared page split among those who share it. It is slow to read."""
+    own = _status(pid)
+    if own and own[_SIZES] == _status(int(own[1]))[_SIZES]:
+        return 0  # Between vfork and exec it has its parent's memory, and would count it again.
     sizes = _PROPORTIONAL.findall(_read(pid, "smaps_rollup"))
     return 1024 * sum(map(int, sizes)) if sizes else resident_bytes(pid)
+
+
+def bindings(pids: Iterable[int]) -> dict[int, set[int]]:
+    """The cores that each of their threads may use."""
+    found = {}
+    for pid in pids:
+        with suppress(OSError):
+            for thread in map(int, os.listdir(f"/proc/{pid}/task")):
+                found[thread] = os.sched_getaffinity(thread)
+    return found
 
 
 def enter_cgroup(path: str) -> None:

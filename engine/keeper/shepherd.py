@@ -5,7 +5,6 @@ when the last has gone. It is forked from the keeper and used again, so a job co
 Python. It opens files as their user, and a file system that hangs holds up nobody else.
 """
 
-import ctypes
 import gc
 import os
 import resource
@@ -32,8 +31,6 @@ _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
 _ORPHANED = signal.SIGRTMAX - 1
 _RESET_SIGNALS = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 _IGNORED_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1)
-
-_prctl = ctypes.CDLL(None).prctl
 
 
 class Message(Struct, array_like=True, tag=True, gc=False):
@@ -124,8 +121,8 @@ def _leave_the_keeper(channel: int, file_limit: int) -> None:
     for number in _IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.signal(_ORPHANED, lambda *_: _end_all())
-    _prctl(_PR_SET_NAME, b"rota-shepherd", 0, 0, 0)
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    processes.prctl(_PR_SET_NAME, b"rota-shepherd")
+    processes.prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def _end_all() -> NoReturn:
@@ -156,9 +153,9 @@ class _Shepherd:
                 pid = _spawn(order, dict(zip(order.pipes, descriptors, strict=True)), afterwards)
         except (_CannotStart, OSError, ValueError) as error:
             is_missing = isinstance(error.__cause__, FileNotFoundError)
-            self._channel.sendall(frame(Spawned(0, str(error), is_missing)))
+            self._channel.sendall(frame(Spawned(0, _shortened(str(error)), is_missing)))
             return
-        _prctl(_PR_SET_PDEATHSIG, _ORPHANED, 0, 0, 0)  # A change of user clears it.
+        processes.prctl(_PR_SET_PDEATHSIG, _ORPHANED)  # A change of user clears it.
         if os.getppid() != self._keeper:
             _end_all()
         self._channel.sendall(frame(Spawned(pid)))
@@ -194,6 +191,11 @@ class _Shepherd:
         if result.peak_bytes <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + 2**20:
             result.peak_bytes = 0
         return result
+
+
+def _shortened(text: str) -> str:
+    """A user's path can be of any length, and an event cannot."""
+    return text if len(text) < 1000 else f"{text[:500]}...{text[-200:]}"
 
 
 def _spawn(order: Run, streams: dict[int, int], afterwards: ExitStack) -> int:

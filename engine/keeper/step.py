@@ -39,7 +39,8 @@ class Berth(NamedTuple):
 
     allotment: Allotment
     variables: dict[str, str]
-    cores: Cores
+    seats: Cores
+    """Positions in the pen's list of cores, which may change."""
     pen: Pen
     stopwatch: Stopwatch
     flock: Flock
@@ -54,7 +55,7 @@ class Step(Session):
         self.gauge = Gauge(self._part.memory_mib)
         self.trees: list[Tree] = []
         self._running: set[Tree] = set()
-        self._cores: list[int] = []
+        self._seats: list[int] = []
         self._sources: list[pipes.Source] = []
         self._sinks: list[pipes.Sink] = []
         self._ends: list[TaskEnded] = []
@@ -88,7 +89,7 @@ class Step(Session):
             self._is_stopping and message.signal == signal.SIGTERM
         ):
             self.signal(message.signal)
-        elif isinstance(message, Resize) and self._terminal:
+        elif isinstance(message, Resize) and self._terminal and self._terminal.is_open:
             pipes.resize(self._terminal.descriptor, message)
         self._regulate()
 
@@ -98,16 +99,16 @@ class Step(Session):
         rank = launch.first_rank + local_rank
         words = allotment.file_words | {"s": self.number, "t": rank, "n": launch.node_rank}
         words["J"] = f"{words['j']}.{self.number}"
-        files = (command.stdin, command.stdout, command.stderr or command.stdout)
+        files = (command.stdin, command.stdout, command.stderr)
         program = Program(command.arguments, command.environment, command.directory, command.umask)
         program.stdin, program.stdout, program.stderr = (
             file_path(each, command.directory, words) for each in files
         )
         program.append = allotment.append if command.append is None else command.append
-        cores = self._berth.cores.all
+        cores = self._berth.pen.cores
         if cpus := launch.step.cpus_per_task:
-            cores = self._berth.cores.take(cpus)
-            self._cores += cores
+            self._seats += (seats := self._berth.seats.take(cpus))
+            cores = [cores[seat] for seat in seats]
         variables = self._variables(local_rank) | {"PWD": command.directory}
         order = Run(program, allotment.account, self.user, variables, cores, self._berth.pen.cgroup)
         tree = Tree(variables[processes.MARK], partial(self._on_task, rank))
@@ -199,7 +200,7 @@ class Step(Session):
             sink.close()
         for source in self._sources:
             source.finish()
-        self._berth.cores.weigh(self._cores, -1)
+        self._berth.seats.weigh(self._seats, -1)
         for action in (self._time_out, self._kill):
             self._stopwatch.cancel(action)
         self.is_done = True

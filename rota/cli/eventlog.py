@@ -24,7 +24,7 @@ PROBLEMS_SHOWN = 20
 def _open_log() -> Log:
     home = Home()
     if not (settings := home.read_settings()):
-        raise RotaError(f"no cluster has run in {home.path}")
+        raise RotaError(f"no cluster has run in {home.path}; use this on the head machine")
     return stores.open_log(home, settings)
 
 

@@ -172,6 +172,10 @@ def down(arguments: list[str]) -> None:
 def _stop(home: Home, cancel: bool) -> None:
     if os.path.isdir(home.run) and not home.is_mine:
         raise RotaError(f"only the owner of {home.path} may stop its cluster")
+    if os.path.exists(home.membership):
+        raise RotaError(
+            "this machine is one of a cluster's nodes: to stop its agent, send it SIGTERM"
+        )
     was_up = any(not role.startswith(("keeper", "agent.")) for role in home.roles())
     if cancel and was_up:
         _cancel_all(Client(home))

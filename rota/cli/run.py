@@ -20,6 +20,7 @@ from rota.sbatch.parser import BadOption, Choices
 from rota.sbatch.request import block, circumstances, exported, printable, spec_fields
 from rota.steps.allocation import with_allocation
 from rota.steps.console import Console, terminal_size
+from rota.steps.files import is_for_each_task
 from rota.steps.step import Wish, run_step
 
 _RUN_USAGE = """usage: rota run [OPTIONS] PROGRAM [ARGUMENT...]
@@ -96,17 +97,32 @@ def _wish(choices: Choices, spec: dict[str, Any], words: list[str], is_whole_job
         spec["umask"],
         append=spec.get("append"),
     )
-    command.stdout, command.stderr = (
-        os.devnull if spec.get(name) == "none" else spec.get(name, "")
-        for name in ("stdout", "stderr")
-    )
+    shared_files = _outputs(choices, command)
     if "_pty" in flags:
         if clash := [name for name in (*_TASK_FIELDS, "_label") if name in flags]:
             raise BadOption(f"--pty cannot be combined with {choices.origins[clash[0]]}")
         command.terminal = terminal_size()
     source = _input(spec.get("stdin", "all"), command)
     switches = ("_label" in flags, "_unbuffered" in flags, bool(flags.get("_kill_on_bad_exit")))
-    return Wish(request, command, source, *switches, _speaker(choices))
+    return Wish(request, command, source, shared_files, *switches, _speaker(choices))
+
+
+def _outputs(choices: Choices, command: Command) -> dict[int, str]:
+    """Returns the patterns of the files that several tasks would share."""
+    shared = {}
+    for stream, field in enumerate(("stdout", "stderr"), 1):
+        pattern = str(choices.fields.get(field) or choices.fields.get("stdout") or "")
+        if pattern in ("none", os.devnull):
+            setattr(command, field, os.devnull)
+        elif is_for_each_task(pattern):
+            if "_label" in choices.fields:
+                raise BadOption(
+                    "--label is for output that tasks share, not for a file of each task"
+                )
+            setattr(command, field, pattern)
+        elif pattern:
+            shared[stream] = pattern
+    return shared
 
 
 def _input(text: str, command: Command) -> int | None:

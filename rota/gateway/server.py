@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from aiohttp import web
@@ -23,10 +24,13 @@ from rota.projections.views import ViewStore
 LAST_EVENTS_WAIT_S = 5
 IDENTITY_RETRY_S = 0.1
 REVIEW_EVERY_S = 1
+THREADS = 32
+"""Several times what one user may keep busy."""
 
 
 async def run_gateway(home: Home, address: str, log: Log, views: ViewStore) -> None:
     loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(THREADS))
     sockets.raise_file_limit()
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     api = Api(home, address, log, views)

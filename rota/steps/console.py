@@ -17,6 +17,8 @@ MAX_LINE_BYTES = 2**20
 class Console:
     def __init__(self, tasks: int, labels: bool, whole_lines: bool) -> None:
         self._width, self._labels, self._whole_lines = len(str(tasks - 1)), labels, whole_lines
+        self.files: dict[tuple[str, int], int] = {}
+        """By node and stream, for those that do not go to our own."""
         self._partial: dict[tuple[int, int], bytes] = {}
         self._mid_line: set[tuple[int, int]] = set()
         self.exit_code = 0
@@ -28,7 +30,7 @@ class Console:
     def take(self, node: str, records: list[Record]) -> None:
         for record in records:
             if isinstance(record, Chunk):
-                self._write_chunk(record)
+                self._write_chunk(record, self.files.get((node, record.stream), record.stream))
             elif isinstance(record, TaskEnded):
                 self._note_end(node, record)
             elif isinstance(record, Done) and record.cause:
@@ -36,12 +38,12 @@ class Console:
                 self.exit_code = self.exit_code or 1
 
     def flush(self) -> None:
-        for (rank, stream), rest in sorted(self._partial.items()):
-            self._write(rank, stream, rest + b"\n" * bool(rest and self._labels))
+        for (rank, descriptor), rest in sorted(self._partial.items()):
+            self._write(rank, descriptor, rest + b"\n" * bool(rest and self._labels))
         self._partial.clear()
 
-    def _write_chunk(self, chunk: Chunk) -> None:
-        data, key = chunk.data, (chunk.rank, chunk.stream)
+    def _write_chunk(self, chunk: Chunk, descriptor: int) -> None:
+        data, key = chunk.data, (chunk.rank, descriptor)
         if self._whole_lines:
             data = self._partial.pop(key, b"") + data
             end = data.rfind(b"\n") + 1
@@ -49,18 +51,18 @@ class Console:
                 data, self._partial[key] = data[:end], data[end:]
         self._write(*key, data)
 
-    def _write(self, rank: int, stream: int, data: bytes) -> None:
+    def _write(self, rank: int, descriptor: int, data: bytes) -> None:
         if self._labels and data:
             label, ends_line = b"%*d: " % (self._width, rank), data.endswith(b"\n")
-            start = b"" if (rank, stream) in self._mid_line else label
-            (self._mid_line.discard if ends_line else self._mid_line.add)((rank, stream))
+            start = b"" if (rank, descriptor) in self._mid_line else label
+            (self._mid_line.discard if ends_line else self._mid_line.add)((rank, descriptor))
             data = start + data[:-1].replace(b"\n", b"\n" + label) + data[-1:]
         rest = memoryview(data)
         while rest and not self.is_broken:
             try:
-                rest = rest[os.write(stream, rest) :]
+                rest = rest[os.write(descriptor, rest) :]
             except BlockingIOError:
-                select.select([], [stream], [])
+                select.select([], [descriptor], [])
             except OSError as error:
                 self.is_broken = True
                 if not isinstance(error, BrokenPipeError):

@@ -16,6 +16,7 @@ from rota.engine.tasks import in_thread, until_first
 from rota.errors import Refusal, RotaError, Unavailable
 from rota.steps.attachment import Attachment
 from rota.steps.console import Console, raw_terminal, terminal_size
+from rota.steps.files import open_shared_files
 
 FIRST_RETRY_S = 0.01
 MAX_RETRY_S = 2
@@ -29,6 +30,8 @@ class Wish(NamedTuple):
     """The fields of a StartStep, but for the job."""
     command: Command
     input_descriptor: int | None
+    shared_files: dict[int, str]
+    """Patterns, by stream. They are written here, so that no task truncates another's lines."""
     labels: bool
     unbuffered: bool
     kills_on_bad_exit: bool
@@ -50,6 +53,15 @@ async def run_step(client: Client, job: str, wish: Wish) -> Console:
             attachment.tell(Kill(signal.SIGKILL))
 
     place = (tuple(step["key"]), step["number"], list(step["tasks"]))
+    try:
+        console.files = await in_thread(
+            open_shared_files, client, step, wish.command, wish.shared_files
+        )
+    except OSError:
+        unwanted = Attachment(client, step["job"], *place, None, lambda *_: None)
+        unwanted.tell(Kill(signal.SIGKILL))
+        await unwanted.follow()
+        raise
     attachment = Attachment(client, step["job"], *place, wish.command, on_records)
     _forward_signals(attachment, has_terminal)
     try:

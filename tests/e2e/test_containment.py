@@ -87,6 +87,15 @@ def test_shared_pages_count_once_and_those_of_files_not_at_all(node):
     assert node.wait(job)["state"] == "COMPLETED"
 
 
+def test_a_job_that_keeps_spawning_is_not_counted_twice(node):
+    spawn = "os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)"
+    node.write("spawner.py", f"import os\nheld = b'x' * (100 << 20)\nfor _ in range(999): {spawn}")
+    assert (
+        node.wait(node.submit(f"{sys.executable} -S spawner.py", "--mem=150M"))["state"]
+        == "COMPLETED"
+    )
+
+
 def test_a_step_over_its_own_memory_ends_and_the_job_goes_on(node):
     job = node.submit(f"rota run --mem=50M {HOG.format(60)}; echo $?", "--mem=400M")
     assert output(node, job).endswith("the step ran out of memory\n137\n")

@@ -111,6 +111,25 @@ def test_each_task_can_have_a_file_and_appends_if_its_job_does(pair):
     assert (pair.read("task-0"), pair.read("task-1")) == ("0\n", "before\n1\n")
 
 
+def test_tasks_that_share_a_file_lose_no_line(pair):
+    pair.write("shared.0", "old\n")
+    pair.run(
+        "run", "-ln4", "-o", "shared.%s", "-e", "errors.%N", "sh", "-c", "echo out; echo err >&2"
+    )
+    assert sorted(pair.read("shared.0").splitlines()) == [f"{rank}: out" for rank in range(4)]
+    assert sorted(pair.read("errors.zed").splitlines()) == ["2: err", "3: err"]
+    assert pair.run("run", "-o", "/dev/stdout", "echo", "through").stdout == "through\n"
+    job = pair.submit("rota run -o nowhere/file touch never; rota run echo next", "--wait")
+    assert pair.read(f"slurm-{job}.out").endswith("No such file or directory\nnext\n")
+    assert not (pair.work / "never").exists()
+
+
+def test_a_huge_name_in_an_error_harms_nobody(pair):
+    job = pair.submit("true", "-J", "x" * 4000, "-o", "%x" * 2000)
+    assert pair.wait(job)["error"].endswith("File name too long")
+    assert "cannot run" in pair.fails("run", "-J", "long", "y" * 100_000, status=2)
+
+
 def test_what_cannot_run_is_named(pair):
     assert "cannot run nonesuch" in pair.fails("run", "nonesuch", status=2)
     assert "never run" in pair.fails("run", "-N3", "true")
