@@ -26,6 +26,8 @@ from rota.engine.keeper import containment, journal, keeper
 from rota.engine.keeper.containment import Pens
 from rota.engine.keeper.journal import Begun, Forgotten, Journal
 from rota.engine.keeper.protocol import Account, Memory
+from rota.engine.keeper.session import FIRST_CALL_S, Holder
+from rota.engine.streams import HOLDER, Attach, Hangup
 from rota.events.model import SECOND_US, Hardware, JobSpec, Payload, Share, Step, StepPart
 
 KEY, OTHER = (7, 0, 1), (7, 1, 1)
@@ -257,3 +259,21 @@ def test_a_keeper_stays_until_its_exits_are_on_disk(tmp_path, monkeypatch):
 
     asyncio.run(scenario())
     assert Journal(tmp_path / "journal").facts() == [Exited(KEY, 5, 3)]
+
+
+class Unpaused:
+    is_paused = False
+
+
+@pytest.mark.parametrize(("has_called", "patience_s"), [(False, FIRST_CALL_S), (True, 300)])
+def test_a_caller_is_given_up_only_for_the_time_that_it_could_have_called(has_called, patience_s):
+    let_go = []
+    holder = Holder("ann", let_go.append, Unpaused())
+    if has_called:
+        holder.attach(Attach(KEY, HOLDER, None, 0, 1), 1, lambda output: None)
+        holder.hear(Hangup(for_good=False))
+    for is_reachable in [False] * 1000 + [True] * patience_s:
+        holder.tick(is_reachable, 300)
+    assert let_go == []
+    holder.tick(True, 300)
+    assert let_go == [None]

@@ -183,3 +183,9 @@ def test_a_token_is_good_only_for_what_it_was_issued_for(site):
         assert (refusal, rest_of(connection)) == ("", b"")
     assert [site.show(job)[key] for key in ("state", "attempt")] == ["RUNNING", 1]
     all_is_well(site)
+
+
+def test_the_controller_refuses_a_token_that_a_gateway_does_not_yet_know_revoked(site):
+    with sockets.connect(site.home.controller_socket, 30) as connection:
+        connection.sendall(frame(Call(1, "root", [CancelAll()], "0123456789ab")))
+        assert b"the token has been revoked" in connection.recv(2**16)
