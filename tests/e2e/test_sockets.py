@@ -189,3 +189,9 @@ def test_the_controller_refuses_a_token_that_a_gateway_does_not_yet_know_revoked
     with sockets.connect(site.home.controller_socket, 30) as connection:
         connection.sendall(frame(Call(1, "root", [CancelAll()], "0123456789ab")))
         assert b"the token has been revoked" in connection.recv(2**16)
+
+
+def test_revoking_a_token_closes_its_open_connections(site):
+    connection, refusal = greet(site, "gateway tls", Hello(token := site.token(), "streams"))
+    site.run("token", "revoke", token)
+    assert (refusal, rest_of(connection)) == ("", b"")
