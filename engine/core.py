@@ -20,10 +20,12 @@ from rota.engine.dispatch.outbox import Errand
 from rota.engine.scheduler.candidates import Ask
 from rota.engine.scheduler.passes import Pass
 from rota.engine.scheduler.plugins import Loader
+from rota.engine.scheduler.sanity import Sanity
 from rota.engine.scheduler.scheduler import Scheduler
 from rota.errors import Busy, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
+from rota.events.config import Almanac
 from rota.events.model import JobState, Token, Trigger
 from rota.projections.fold import fold
 from rota.projections.state import Job, State, request_key
@@ -48,6 +50,7 @@ _TRIGGERS: dict[type, Trigger] = {
     ev.NodesDrained: Trigger.NODE_CHANGED,
     ev.NodesResumed: Trigger.NODE_CHANGED,
     ev.ConfigApplied: Trigger.RECONFIGURED,
+    ev.AlmanacRead: Trigger.RECONFIGURED,
     ev.ReservationCreated: Trigger.RECONFIGURED,
     ev.ReservationDeleted: Trigger.RECONFIGURED,
 }
@@ -59,6 +62,7 @@ _MAY_MOVE_ALARMS = (
     ev.JobInterrupted,
     ev.DependencySettled,
 )
+_CHECKED_TRIGGERS = {Trigger.FIRST_RUN, Trigger.INTERVAL, Trigger.ON_DEMAND}
 _PRECEDENCE = {trigger: at for at, trigger in enumerate(Trigger)}
 
 
@@ -78,6 +82,7 @@ class Core:
         self.agents = Dispatcher(
             state, self.scheduler, self._record_and_settle, lambda: self.now_us
         )
+        self.sanity = Sanity(state, self.scheduler)
         self._alarms = upkeep.Alarms(state)
         self._dependencies = Dependencies(state, self._alarms.set)
         self._events: list[ev.Event] = []
@@ -111,7 +116,10 @@ class Core:
     @property
     def next_timer_us(self) -> int:
         return min(
-            self._alarms.next_us, self._scheduler_wakes_us, self.agents.nodes.next_timeout_us
+            self._alarms.next_us,
+            self._scheduler_wakes_us,
+            self.agents.nodes.next_timeout_us,
+            self.sanity.retry_us,
         )
 
     def handle(self, user: str, request: rq.Request) -> rq.Reply:
@@ -138,6 +146,7 @@ class Core:
             self.due.add(Trigger.ON_DEMAND)
         elif isinstance(request, rq.Inspect):
             reply.details = self.scheduler.plugins.health()
+            reply.details["errors"] += self.sanity.reports
         elif isinstance(request, rq.Submit) and request.test_only:
             reply.details = msgspec.to_builtins(self._imagine(events.pop()))
         elif isinstance(request, rq.Submit):
@@ -155,6 +164,10 @@ class Core:
         for event in tokens.enrol(self.state, token):
             self._record(event, f"token:{join_token_id}")
 
+    def note_almanac(self, almanac: Almanac) -> None:
+        if almanac != self.state.cluster.almanac:
+            self._record(ev.AlmanacRead(almanac), CONTROLLER)
+
     def schedule(self, should_pause: Callable[[], bool] = bool) -> None:
         """Run a pass if one is due. One that has to pause goes on in later calls.
 
@@ -163,8 +176,13 @@ class Core:
         """
         if Trigger.INTERVAL in self.due or self._has_too_many_ended():
             self._keep_up()
+        if self.due & _CHECKED_TRIGGERS or self.now_us >= self.sanity.retry_us:
+            self.sanity.check(self.now_us)
         self._long_pass_turn = not self._long_pass_turn
-        if self._long_pass and (self._long_pass_turn or not self.due):
+        if self.sanity.failure:
+            self.due.clear()
+            self._long_pass = self._cut_short = None
+        elif self._long_pass and (self._long_pass_turn or not self.due):
             if self._advance(self._long_pass, should_pause):
                 self._long_pass = None
                 self.due.update(filter(None, [self._cut_short]))
@@ -185,6 +203,8 @@ class Core:
         else:  # With no node up, the first run has yet to come.
             self.due &= {Trigger.FIRST_RUN}
         self.agents.follow_up()
+        for event in self.scheduler.take_turns(self.now_us):
+            self._record(event, SCHEDULER)
         self._scheduler_wakes_us = self.scheduler.next_change_us(self.now_us)
 
     @property
@@ -197,14 +217,18 @@ class Core:
         return batch
 
     def _advance(self, running: Pass, should_pause: Callable[[], bool]) -> bool:
-        if not running.advance(
-            self.now_us, lambda event: self.agents.allocate(event, SCHEDULER), should_pause
-        ):
+        if not running.advance(self.now_us, self._record_decision, should_pause):
             return False
         running.close()
         if running.cycle.wants_repeat and running.trigger is not Trigger.REPEAT:
             self.due.add(Trigger.REPEAT)
         return True
+
+    def _record_decision(self, event: ev.Event) -> None:
+        if isinstance(event, ev.JobAllocated):
+            self.agents.allocate(event, SCHEDULER)
+        else:
+            self._record(event, SCHEDULER)
 
     def _record(self, event: ev.Event, by: str) -> None:
         state = self.state

@@ -7,6 +7,10 @@ from msgspec import Meta, Struct
 from rota.events.model import Amount, Count, Expression, Name, Text
 
 Setting = bool | int | float | str | list[str]
+# A name, a group, a host list or `all`. With `~` before it, it is left out.
+Word = Annotated[str, Meta(max_length=100_000, pattern=r"^~?[A-Za-z0-9_][\w.@$,\[\]-]*\Z")]
+Words = tuple[Word, ...]
+PreemptMode = Literal["off", "cancel", "requeue", "suspend"]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -20,6 +24,11 @@ class SchedulerConfig(Section, frozen=True):
     complete_wait_s: Amount = 0
     reduce_completing_frag: bool = False
     node_timeout_s: Count = 300
+    time_slice_s: Annotated[int, Meta(ge=5, le=10**9)] = 30
+    """In partitions with `oversubscribe`."""
+    restart_action: Literal["resubmit", "none", "rerun"] = "resubmit"
+    """For a job that was routed to a partition, and is pending again."""
+    dump_file: Text = ""
 
 
 class PriorityConfig(Section, frozen=True):
@@ -34,6 +43,10 @@ class PriorityConfig(Section, frozen=True):
     half_life_days: Annotated[int, Meta(ge=1, le=30)] = 7
     cpus_per_gpu: Amount = 8
     """In fair share, a GPU costs as much as this many CPUs."""
+    order: Literal["multifactor", "prime_time", "usage"] = "multifactor"
+    starving_after_s: Count | None = None
+    interactive_starving_after_s: Amount | None = None
+    """In prime time, on top of the job's own time limit."""
 
 
 class JobsConfig(Section, frozen=True):
@@ -85,6 +98,8 @@ class NodeConfig(Section, frozen=True):
     changeable_features: tuple[tuple[Name, ...], ...] = ()
     """Groups, of which a reboot can make one feature each active."""
     resources: dict[Name, Amount] = {}
+    weight: Annotated[int, Meta(ge=0, le=2**32)] | None = None
+    """Lighter nodes are used first."""
 
 
 class PartitionConfig(Section, frozen=True):
@@ -97,9 +112,22 @@ class PartitionConfig(Section, frozen=True):
     default_time_s: Count | None = None
     max_time_s: Count | None = None
     max_nodes: Count | None = None
-    users: tuple[Name, ...] = ()
-    accounts: tuple[Name, ...] = ()
-    qos: tuple[Name, ...] = ()
+    users: Words = ()
+    accounts: Words = ()
+    qos: Words = ()
+    min_time_s: Count | None = None
+    min_nodes: Count | None = None
+    default_memory_per_cpu_mib: Count | None = None
+    exclusive: bool = False
+    """Its jobs take whole nodes."""
+    role: Literal["batch", "routing", "special", "external", "dedicated"] = "batch"
+    routes_to: tuple[Name, ...] = ()
+    cpu_set: Text = ""
+    """On each of its nodes: `0-3,8` or `0x0F`."""
+    oversubscribe: Annotated[int, Meta(ge=1, le=64)] = 1
+    """How many of its jobs may take turns on one CPU."""
+    preempt_mode: PreemptMode | None = None
+    grace_s: Amount | None = None
 
 
 class QosConfig(Section, frozen=True):
@@ -109,6 +137,10 @@ class QosConfig(Section, frozen=True):
     max_time_s: Count | None = None
     max_nodes: Count | None = None
     max_running_per_user: Count | None = None
+    preempts: tuple[Name, ...] = ()
+    preempt_mode: PreemptMode | None = None
+    grace_s: Amount | None = None
+    exempt_s: Amount | None = None
 
 
 class AccountConfig(Section, frozen=True):
@@ -117,6 +149,120 @@ class AccountConfig(Section, frozen=True):
     shares: Count = 1
     users: tuple[Name, ...] = ()
     qos: tuple[Name, ...] = ()
+    allocation_cpu_hours: Count | None = None
+    """Beyond this, its usage decays more slowly in the order by usage."""
+
+
+class LimitConfig(Section, frozen=True):
+    """Selectors, each counted together or `per_` member, and caps: a number, or such as `50%`."""
+
+    name: Name
+    users: Words = ()
+    per_user: Words = ()
+    partitions: Words = ()
+    per_partition: Words = ()
+    projects: Words = ()
+    """A job's project is its account."""
+    per_project: Words = ()
+    hosts: Words = ()
+    per_host: Words = ()
+    jobs: Amount | None = None
+    cpus: Amount | Text | None = None
+    memory_mib: Annotated[int, Meta(ge=0, le=10**12)] | Text | None = None
+    gpus: Amount | Text | None = None
+    resources: dict[Text, Amount | Text] = {}
+    """Licences, named resources, and GPUs of one type."""
+
+
+class TopologyConfig(Section, frozen=True):
+    plugin: Literal["flat", "tree", "block"] | None = None
+    rank_nodes: bool = False
+    max_switch_wait_s: Amount = 300
+    block_sizes: Annotated[tuple[Count, ...], Meta(max_length=32)] = ()
+
+
+class SwitchConfig(Section, frozen=True):
+    name: Name
+    nodes: Expression = ""
+    switches: Expression = ""
+
+
+class BlockConfig(Section, frozen=True):
+    name: Name
+    nodes: Expression
+
+
+class PreemptionConfig(Section, frozen=True):
+    """A victim's partition (by tier) or its QOS (by QOS) may override the mode and the times."""
+
+    by: Literal["none", "tier", "qos"] = "none"
+    mode: PreemptMode = "requeue"
+    grace_s: Amount = 0
+    exempt_s: Amount = 0
+    needs_higher_priority: bool = False
+    youngest_first: bool = False
+
+
+class CalendarConfig(Section, frozen=True):
+    time_zone: Text = "UTC"
+    prime_time: Text = ""
+    """Such as `08:00-17:00`, Monday to Friday."""
+    enforce_from: Text = ""
+    max_prime_s: Amount | None = None
+    """The most of a job's time limit that may fall in prime time."""
+    small_job_nodes: Amount = 0
+    small_max_prime_s: Amount | None = None
+    small_max_time_s: Count | None = None
+    large_max_time_s: Count | None = None
+    prime_drain: bool = False
+    early_release_s: Amount = 0
+    early_release_idle_s: Amount = 0
+    country: Text = ""
+    """Its public holidays count: `US`, or with a region, `DE-BY`."""
+    holidays: tuple[Text, ...] = ()
+    holidays_file: Text = ""
+    dedicated_file: Text = ""
+    dedicated_command: Text = ""
+    refresh_s: Count = 300
+    """How often that command runs."""
+
+
+class WindowConfig(Section, frozen=True):
+    start: Text
+    """ISO 8601. Without an offset, it is in the calendar's time zone."""
+    end: Text
+    nodes: Expression = "ALL"
+    reason: Text = ""
+
+
+class PrimeHours(Section, frozen=True):
+    weekday: int
+    """Monday is 0."""
+    start_minute: int
+    end_minute: int
+
+
+class HolidayTable(Section, frozen=True):
+    """What a PBS holidays file says."""
+
+    year: int | None = None
+    days: tuple[int, ...] = ()
+    """Of the year, from 1."""
+    prime: tuple[PrimeHours, ...] = ()
+
+
+class Almanac(Section, frozen=True):
+    """The last good contents of what the calendar's configuration points to."""
+
+    sources: tuple[str, ...] = ("", "", "")
+    """The holidays file, the dedicated-time file and the command."""
+    holidays: HolidayTable = HolidayTable()
+    dedicated_by_file: tuple[WindowConfig, ...] = ()
+    dedicated_by_command: tuple[WindowConfig, ...] = ()
+
+
+def sources_of(calendar: CalendarConfig) -> tuple[str, ...]:
+    return calendar.holidays_file, calendar.dedicated_file, calendar.dedicated_command
 
 
 class Config(Section, frozen=True):
@@ -135,3 +281,12 @@ class Config(Section, frozen=True):
     )
     qos: Annotated[tuple[QosConfig, ...], Meta(min_length=1)] = (QosConfig("normal"),)
     accounts: tuple[AccountConfig, ...] = ()
+    groups: dict[Name, Words] = {}
+    limits: Annotated[tuple[LimitConfig, ...], Meta(max_length=5000)] = ()
+    topology: TopologyConfig = TopologyConfig()
+    switches: tuple[SwitchConfig, ...] = ()
+    blocks: tuple[BlockConfig, ...] = ()
+    preemption: PreemptionConfig = PreemptionConfig()
+    calendar: CalendarConfig = CalendarConfig()
+    dedicated_times: Annotated[tuple[WindowConfig, ...], Meta(max_length=2000)] = ()
+    outages: Annotated[tuple[WindowConfig, ...], Meta(max_length=2000)] = ()

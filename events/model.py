@@ -42,6 +42,7 @@ class JobState(StrEnum):
     PENDING = "PENDING"
     CONFIGURING = "CONFIGURING"
     RUNNING = "RUNNING"
+    SUSPENDED = "SUSPENDED"
     COMPLETING = "COMPLETING"
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
@@ -50,6 +51,7 @@ class JobState(StrEnum):
     DEADLINE = "DEADLINE"
     NODE_FAIL = "NODE_FAIL"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    PREEMPTED = "PREEMPTED"
     REQUEUED = "REQUEUED"
 
 
@@ -97,6 +99,10 @@ class Demand(Value, frozen=True):
     constraint: Text = ""
     prefer: Text = ""
     reboot: bool = False
+    switches: Count | None = None
+    switch_wait_s: Amount | None = None
+    """How long it holds out for so few leaf switches."""
+    segment: Count | None = None
 
 
 class JobSpec(Value, frozen=True):
@@ -165,6 +171,8 @@ class Share(Value, frozen=True):
     resources: dict[str, int]
     """`cpus`, `memory_mib`, `gpu`, `gpu:TYPE` and the site's own names. Zeros are left out."""
     gpu_devices: tuple[int, ...] = ()
+    cores: tuple[int, ...] = ()
+    """Its own CPUs, on a node where partitions claim sets of them. They count from 0."""
 
 
 class Hardware(Value, frozen=True):
@@ -177,6 +185,7 @@ class Hardware(Value, frozen=True):
 
 
 Containment = Literal["cgroup", "sampled"]
+SuspensionCause = Literal["preemption", "time_slice", "calendar"]
 SignalTarget = Literal["script", "steps", "all"]
 
 

@@ -6,7 +6,7 @@ in the array, from 0, so that runs of tasks stay compact whatever the array's st
 
 from msgspec import Struct
 
-from rota.events.config import Config
+from rota.events.config import Almanac, Config
 from rota.events.model import (
     Condition,
     Containment,
@@ -19,6 +19,7 @@ from rota.events.model import (
     Share,
     SignalTarget,
     Step,
+    SuspensionCause,
     Token,
     Trigger,
 )
@@ -53,6 +54,19 @@ class ConfigApplied(Event):
     config: Config
     source: str = ""
     """The file that it was read from."""
+
+
+class AlmanacRead(Event):
+    """The holidays file, or the list of dedicated times, was read and had changed."""
+
+    almanac: Almanac
+
+
+class PrimeTimeReleased(Event):
+    """An idle partition stopped observing prime time, shortly before its end."""
+
+    partition: str
+    until_us: int
 
 
 class TokenIssued(Event):
@@ -233,6 +247,8 @@ class JobAllocated(AttemptEvent):
     """Changeable features that each of its nodes must have active."""
     configuring: bool = False
     """It is not launched until JobConfigured."""
+    charge: int = 0
+    """Added to its owner's usage, where jobs are ordered by that."""
 
 
 class JobConfigured(AttemptEvent):
@@ -245,6 +261,27 @@ class JobStarted(AttemptEvent):
     started_us: int
     stdout: str
     stderr: str
+
+
+class JobPreempted(AttemptEvent):
+    """An attempt was told to stop, to make room for another job."""
+
+    for_job: int
+    requeue: bool
+    grace_s: int
+    """From TERM to KILL."""
+
+
+class JobSuspended(AttemptEvent):
+    """An attempt's processes were stopped, or stay so for another cause. It keeps all but CPUs."""
+
+    cause: SuspensionCause
+    for_task: int = 0
+    """If it was preempted: the other job's id, plus that task's position."""
+
+
+class JobResumed(AttemptEvent):
+    """A suspended attempt's processes were continued."""
 
 
 class StepStarted(AttemptEvent):
@@ -303,6 +340,8 @@ class JobInterrupted(AttemptEnded):
 EVENT_TYPES: tuple[type[Event], ...] = (
     EpochStarted,
     ConfigApplied,
+    AlmanacRead,
+    PrimeTimeReleased,
     TokenIssued,
     TokenRevoked,
     NodeJoined,
@@ -327,6 +366,9 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     JobAllocated,
     JobConfigured,
     JobStarted,
+    JobPreempted,
+    JobSuspended,
+    JobResumed,
     StepStarted,
     StepEnded,
     JobExited,

@@ -6,7 +6,7 @@ from typing import Any
 from rota.events import types as ev
 from rota.events.model import CPUS, DAY_US, GPU, SECOND_US, JobState, Share
 from rota.projections import ranges
-from rota.projections.state import Job, Run, State, Usage, owner_key
+from rota.projections.state import Job, Preemption, Run, State, Suspension, Usage, owner_key
 
 USAGE_DAYS = 180
 RECENT_RUNS = 16
@@ -34,6 +34,12 @@ def _allocated(state: State, job: Job, event: ev.JobAllocated) -> Run:
     for share in run.shares:
         _add(state.nodes[share.node].used, share.resources, 1)
     _add(state.licenses_used, event.licenses, 1)
+    if job.size == 1:
+        job.routed_to = "" if event.partition in job.spec.partitions else event.partition
+    if event.charge:
+        usage, today = _usage_of(state, job), event.time_us // DAY_US
+        usage.charges = {day: n for day, n in usage.charges.items() if day > today - USAGE_DAYS}
+        usage.charges[today] = usage.charges.get(today, 0) + event.charge
     return run
 
 
@@ -47,6 +53,30 @@ def _started(state: State, job: Job, event: ev.JobStarted) -> Run:
     run = state.runs[job.id + event.task]
     run.started_us, run.stdout, run.stderr = event.started_us, event.stdout, event.stderr
     job.last_started_us = max(job.last_started_us, event.started_us)
+    return run
+
+
+def _preempted(state: State, job: Job, event: ev.JobPreempted) -> Run:
+    run = state.runs[job.id + event.task]
+    run.stop(JobState.REQUEUED if event.requeue else JobState.PREEMPTED, event.time_us)
+    run.preemption = Preemption(event.for_job, event.time_us + event.grace_s * SECOND_US)
+    return run
+
+
+def _suspended(state: State, job: Job, event: ev.JobSuspended) -> Run:
+    run = state.runs[job.id + event.task]
+    since_us = run.suspension.since_us if run.suspension else event.time_us
+    run.state, run.suspension = (
+        JobState.SUSPENDED,
+        Suspension(event.cause, since_us, event.for_task),
+    )
+    return run
+
+
+def _resumed(state: State, job: Job, event: ev.JobResumed) -> Run:
+    run = state.runs[job.id + event.task]
+    run.state = JobState.RUNNING
+    run.end_suspension(event.time_us)
     return run
 
 
@@ -67,13 +97,8 @@ def _step_ended(state: State, job: Job, event: ev.StepEnded) -> Run:
 
 def _exited(state: State, job: Job, event: ev.JobExited) -> Run:
     run = state.runs[job.id + event.task]
-    run.state, run.outcome, run.closes_nodes = (
-        JobState.COMPLETING,
-        event.outcome,
-        event.closes_nodes,
-    )
-    run.stop_as = run.stop_as or event.outcome.state
-    run.stopped_us = run.stopped_us or event.time_us
+    run.outcome, run.closes_nodes = event.outcome, event.closes_nodes
+    run.stop(run.stop_as or event.outcome.state, event.time_us)
     for share in run.held_shares:
         state.nodes[share.node].epilogs += run.closes_nodes
     return run
@@ -95,6 +120,7 @@ def _ended(state: State, job: Job, event: ev.AttemptEnded) -> Run:
     run.exit_code, run.signal = event.exit_code, event.signal
     run.cpu_us, run.peak_memory_mib = event.cpu_us, event.peak_memory_mib
     run.outcome = run.steps = None
+    run.end_suspension(event.ended_us)
     task = (event.task, event.task + 1)
     job.running = ranges.subtract(job.running, task)
     if isinstance(event, ev.JobInterrupted):
@@ -109,7 +135,8 @@ def _ended(state: State, job: Job, event: ev.AttemptEnded) -> Run:
     if run.licenses:
         _add(state.licenses_used, run.licenses, -1)
     if run.started_us is not None:
-        _record_usage(state, job, run, max(0, event.ended_us - run.started_us) // SECOND_US)
+        active_us = max(0, event.ended_us - run.started_us - run.suspended_us)
+        _record_usage(state, job, run, active_us // SECOND_US)
     return run
 
 
@@ -127,11 +154,16 @@ def _add(totals: dict[str, int], amounts: Mapping[str, int], sign: int) -> None:
             del totals[name]
 
 
-def _record_usage(state: State, job: Job, run: Run, seconds: int) -> None:
+def _usage_of(state: State, job: Job) -> Usage:
     key = owner_key(job.spec.account, job.user)
     usage = state.usage.get(key)
     if usage is None:
         usage = state.usage[key] = Usage(job.spec.account, job.user)
+    return usage
+
+
+def _record_usage(state: State, job: Job, run: Run, seconds: int) -> None:
+    usage = _usage_of(state, job)
     usage.recent = (*usage.recent[1 - RECENT_RUNS :], (seconds, run.time_limit_s or 0))
     if run.task == 0:
         wait_s = (run.allocated_us - job.eligible_us) // SECOND_US
@@ -149,6 +181,9 @@ FOLDS: dict[type, Callable[[State, Job, Any], Run]] = {
     ev.JobAllocated: _allocated,
     ev.JobConfigured: _configured,
     ev.JobStarted: _started,
+    ev.JobPreempted: _preempted,
+    ev.JobSuspended: _suspended,
+    ev.JobResumed: _resumed,
     ev.StepStarted: _step_started,
     ev.StepEnded: _step_ended,
     ev.JobExited: _exited,

@@ -73,6 +73,14 @@ def _config_applied(state: State, event: ev.ConfigApplied) -> None:
     cluster.config, cluster.config_source, cluster.configured = event.config, event.source, True
 
 
+def _almanac_read(state: State, event: ev.AlmanacRead) -> None:
+    state.cluster.almanac = event.almanac
+
+
+def _prime_time_released(state: State, event: ev.PrimeTimeReleased) -> None:
+    state.cluster.released_until_us[event.partition] = event.until_us
+
+
 def _token_issued(state: State, event: ev.TokenIssued) -> None:
     state.tokens[event.token.id] = event.token
 
@@ -119,6 +127,8 @@ def _set_conditions(job: Job, conditions: tuple[Condition, ...]) -> None:
 def _updated(state: State, job: Job, event: ev.JobUpdated) -> None:
     if event.spec.begin_us != job.spec.begin_us:
         job.eligible_us = max(event.time_us, event.spec.begin_us or 0)
+    if event.spec.partitions != job.spec.partitions:
+        job.routed_to = ""
     job.spec = event.spec
     if event.conditions is not None:
         _set_conditions(job, event.conditions)
@@ -184,13 +194,14 @@ def _requeued(state: State, job: Job, event: ev.JobRequeued) -> None:
 
 def _stop_runs(state: State, job: Job, tasks: Ranges, stop_as: JobState) -> None:
     for run in state.runs_of(job, tasks):
-        run.state, run.stop_as = JobState.COMPLETING, stop_as
-        run.stopped_us = run.stopped_us or state.time_us
+        run.stop(stop_as, state.time_us)
 
 
 _CLUSTER_FOLDS: dict[type, Callable[[State, Any], None]] = {
     ev.EpochStarted: _epoch_started,
     ev.ConfigApplied: _config_applied,
+    ev.AlmanacRead: _almanac_read,
+    ev.PrimeTimeReleased: _prime_time_released,
     ev.TokenIssued: _token_issued,
     ev.TokenRevoked: _token_revoked,
     **node_folds.FOLDS,

@@ -43,10 +43,15 @@ class RowWriter:
             self._move(str(job.id), job, Table.ACTIVE_JOBS, Table.ENDED_JOBS)
             touched[Table.HISTORY][f"{job.id}:{job.events}"] = b64encode(record)
             if run is not None:
-                self._touch_run(job, run)
+                self._touch_run(run)
+                if run.ended_us is not None or (
+                    isinstance(event, ev.JobAllocated) and event.charge
+                ):
+                    key = owner_key(job.spec.account, job.user)
+                    touched[Table.USAGE][key] = state.usage.get(key)
             elif isinstance(event, ev.JobStopped | ev.JobRequeued):
                 for stopping in state.runs_of(job, event.tasks):
-                    self._touch_run(job, stopping)
+                    self._touch_run(stopping)
         elif isinstance(event, ev.NodeEvent):
             touched[Table.NODES][event.node] = state.nodes[event.node]
         elif isinstance(event, ev.NodesEvent):
@@ -71,13 +76,10 @@ class RowWriter:
         self._touched[here][key] = row
         self._touched[gone][key] = None
 
-    def _touch_run(self, job: Job, run: Run) -> None:
+    def _touch_run(self, run: Run) -> None:
         self._move(str(run.task_id), run, Table.ACTIVE_RUNS, Table.ENDED_RUNS)
         for share in run.shares:
             self._touched[Table.NODES][share.node] = self.state.nodes[share.node]
-        if run.ended_us is not None:
-            key = owner_key(job.spec.account, job.user)
-            self._touched[Table.USAGE][key] = self.state.usage.get(key)
 
 
 def parse_rows(rows: dict[str, bytes], kind: type[T]) -> list[T]:

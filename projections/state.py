@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from msgspec import Struct, field
 
-from rota.events.config import Config
+from rota.events.config import Almanac, Config
 from rota.events.model import (
     Condition,
     Containment,
@@ -16,6 +16,7 @@ from rota.events.model import (
     Reservation,
     Share,
     Step,
+    SuspensionCause,
     Token,
 )
 from rota.projections import ranges
@@ -66,6 +67,8 @@ class Job(Record):
     terms: dict[str, Term] | None = None
     restarts: dict[int, int] | None = None
     expedited: bool = False
+    routed_to: str = ""
+    """Where a plain job last ran, if that is not a partition that it named."""
     last_started_us: int = 0
     ended_us: int | None = None
     events: int = 0
@@ -122,6 +125,17 @@ class Job(Record):
         return f"{self.id}_{indices}" if indices.isdigit() else f"{self.id}_[{indices}]"
 
 
+class Suspension(Record):
+    cause: SuspensionCause
+    since_us: int
+    for_task: int = 0
+
+
+class Preemption(Record):
+    for_job: int
+    kill_us: int
+
+
 class Run(Record):
     """One attempt at one task, from its allocation on."""
 
@@ -145,6 +159,10 @@ class Run(Record):
     stop_as: JobState | None = None
     """How it will end, once it has been told to stop."""
     stopped_us: int = 0
+    preemption: Preemption | None = None
+    suspension: Suspension | None = None
+    suspended_us: int = 0
+    """The length of its suspensions that are over."""
     steps: dict[str, Step] | None = None
     """Those that are open, by the id of the request for each."""
     next_step: int = 0
@@ -172,6 +190,21 @@ class Run(Record):
         if not (released := self.released):
             return self.shares
         return tuple(share for share in self.shares if share.node not in released)
+
+    def active_us(self, at_us: int) -> int:
+        """How much of its time limit it has used."""
+        until_us = min(at_us, self.suspension.since_us) if self.suspension else at_us
+        return max(0, until_us - self.allocated_us - self.suspended_us)
+
+    def end_suspension(self, at_us: int) -> None:
+        if self.suspension:
+            self.suspended_us += max(0, at_us - self.suspension.since_us)
+            self.suspension = None
+
+    def stop(self, stop_as: JobState, at_us: int) -> None:
+        self.end_suspension(at_us)
+        self.state, self.stop_as = JobState.COMPLETING, stop_as
+        self.stopped_us = self.stopped_us or at_us
 
     def share_on(self, node: str) -> Share:
         return next(share for share in self.shares if share.node == node)
@@ -231,6 +264,8 @@ class Usage(Record):
     """Run time and time limit (0 for none) of the latest runs, in seconds, oldest first."""
     longest_wait_s: int = 0
     """From eligible to allocated. An array's later tasks wait for one another, and do not count."""
+    charges: dict[int, int] = {}
+    """The sum of its allocations' `charge`, by day."""
 
 
 class Cluster(Record):
@@ -245,6 +280,9 @@ class Cluster(Record):
     config_source: str = ""
     configured: bool = False
     reservations: dict[str, Reservation] = {}
+    almanac: Almanac = field(default_factory=Almanac)
+    released_until_us: dict[str, int] = {}
+    """By partition: the end of the last prime time that it stopped observing."""
 
 
 class State(Struct):

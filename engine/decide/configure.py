@@ -1,8 +1,10 @@
 """Reconfiguration: what a valid configuration is, and whom a change affects."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rota.engine.decide.context import Context
+from rota.engine.decide.site_policy import check_site_policy
 from rota.engine.scheduler.candidates import Catalogue
 from rota.engine.scheduler.plugins import PluginHost, is_storable
 from rota.engine.scheduler.site import Site
@@ -11,7 +13,7 @@ from rota.engine.syntax.amounts import is_gpu, parse_devices
 from rota.errors import Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.config import AccountConfig, Config, PartitionConfig, QosConfig
+from rota.events.config import AccountConfig, Config
 from rota.events.model import CPUS, MEMORY
 
 MAX_ACCOUNT_DEPTH = 32
@@ -29,9 +31,8 @@ def reconfigure(context: Context, request: rq.Reconfigure) -> list[ev.Event]:
 
 def check_config(config: Config, plugins: PluginHost) -> None:
     """What the types alone cannot say."""
-    _check_names("partitions", config.partitions)
-    _check_names("qos", config.qos)
-    _check_names("accounts", config.accounts)
+    for key in ("partitions", "qos", "accounts", "limits", "switches", "blocks"):
+        _check_names(key, getattr(config, key))
     qos = {"all", *(each.name for each in config.qos)}
     parents = {each.name: each.parent for each in config.accounts}
     for at, section in enumerate(config.nodes):
@@ -49,16 +50,11 @@ def check_config(config: Config, plugins: PluginHost) -> None:
                 problem = f"{name} is not a named resource: use the keys cpus, memory_mib and gpus"
                 raise Refusal(problem, f"nodes.{at}.resources")
     for at, partition in enumerate(config.partitions):
-        field = f"partitions.{at}"
-        hostlist.expand(partition.nodes, f"{field}.nodes")
-        _check_known("QOS", partition.qos, qos, f"{field}.qos")
-        if parents:
-            _check_known("account", partition.accounts, {"all", *parents}, f"{field}.accounts")
-        if partition.max_time_s and (partition.default_time_s or 0) > partition.max_time_s:
-            raise Refusal("default_time_s is above max_time_s", f"{field}.default_time_s")
+        hostlist.expand(partition.nodes, f"partitions.{at}.nodes")
     for at, account in enumerate(config.accounts):
         _check_known("QOS", account.qos, qos, f"accounts.{at}.qos")
         _check_ancestry(account, parents, f"accounts.{at}.parent")
+    check_site_policy(config)
     _check_known(
         "policy or plugin in use named",
         list(config.settings),
@@ -72,14 +68,14 @@ def check_config(config: Config, plugins: PluginHost) -> None:
     plugins.check(config)
 
 
-def _check_names(key: str, sections: Sequence[PartitionConfig | QosConfig | AccountConfig]) -> None:
+def _check_names(key: str, sections: Sequence[Any]) -> None:
     seen: set[str] = set()
     default = None
     for at, section in enumerate(sections):
         if section.name in seen:
             raise Refusal(f"{section.name} is defined twice", f"{key}.{at}.name")
         seen.add(section.name)
-        if not isinstance(section, AccountConfig) and section.default:
+        if getattr(section, "default", False):
             if default:
                 raise Refusal(f"{default} is already the default", f"{key}.{at}.default")
             default = section.name

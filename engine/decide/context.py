@@ -54,7 +54,7 @@ class Context(NamedTuple):
         asks: defaultdict[Ask, list[int]] = defaultdict(list)
         for job in self.state.jobs.values():
             if job.pending:
-                asks[Ask.of(job.user, job.spec)].append(job.id)
+                asks[Ask.of_job(job)].append(job.id)
         stranded: defaultdict[str, list[int]] = defaultdict(list)
         for ask, job_ids in asks.items():
             candidates, obstacles = options_of(after, ask)

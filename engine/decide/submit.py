@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from rota.engine.access import Role
 from rota.engine.decide.conditions import check_acyclic, resolve_conditions
 from rota.engine.decide.context import Context
-from rota.engine.scheduler.candidates import Ask
+from rota.engine.scheduler import wording
+from rota.engine.scheduler.candidates import Ask, Candidate
 from rota.engine.scheduler.site import allows
+from rota.engine.scheduler.vectors import NEVER
 from rota.engine.syntax import unknown
 from rota.errors import Forbidden, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.model import JobSpec, Payload
+from rota.events.model import SECOND_US, JobSpec, Payload
 from rota.projections.arrays import parse_indices
 
 MAX_CANDIDATES = 256
@@ -135,7 +137,34 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
         raise Refusal(f"the job could never run: {problems}", obstacles[0].field)
     if ask.latest_start_us < max(context.now_us, spec.begin_us or 0):
         raise Refusal("the job could never run: it cannot end before its deadline", "deadline_us")
+    _check_prime_time(context, candidates)
+    _warn_about_site(context, spec, candidates)
     return spec
+
+
+def _check_prime_time(context: Context, candidates: list[Candidate]) -> None:
+    hours, now_us = context.scheduler.indexes.hours, context.now_us
+    if hours.bind and all(
+        hours.prime_objection(each, now_us, each.shortest_us(now_us)) == ("cap", NEVER)
+        for each in candidates
+    ):
+        most = wording.duration((hours.prime_cap_us(candidates[0]) or 0) // SECOND_US)
+        problem = f"whenever it starts, more than {most} of its time limit falls in prime time"
+        raise Refusal(f"the job could never run: {problem}; give a shorter --time", "time_limit_s")
+
+
+def _warn_about_site(context: Context, spec: JobSpec, candidates: list[Candidate]) -> None:
+    config, demand = context.state.cluster.config, spec.demand
+    if demand.switches and not config.switches:
+        context.warnings.append("--switches has no effect: this cluster has no tree topology")
+    if demand.segment and not config.blocks:
+        context.warnings.append("--segment has no effect: this cluster has no block topology")
+    if config.limits and all(
+        names := [each.allowance and each.allowance.too_low for each in candidates]
+    ):
+        context.warnings.append(
+            f"it asks for more than limit {names[0]} allows, and will wait until that is changed"
+        )
 
 
 def _check_array(context: Context, spec: JobSpec) -> None:

@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from rota.engine.agent.protocol import Brief, Key, Launch, Orders, Settings, StepLaunch
+from rota.engine.scheduler.topology import build_topology
 from rota.engine.syntax import hostlist
 from rota.engine.syntax.selection import own_id
+from rota.events.config import Config
 from rota.events.model import CPUS, Step
 from rota.projections.state import Job, Run, State
 
@@ -40,6 +43,7 @@ class Outbox:
         self._state = state
         self._orders: dict[str, Orders] = {}
         self._errands: list[Errand] = []
+        self._wired_as: Config | None = None
 
     def take(self) -> tuple[dict[str, Orders], list[Errand]]:
         taken, self._orders, self._errands = (self._orders, self._errands), {}, []
@@ -70,10 +74,15 @@ class Outbox:
                     # An empty payload is left as it is: only the script's node needs the secrets.
                     payload = None if rank == 0 and not job.spec.interactive else b""
                     orders.briefs[job.id] = Brief(job.spec, job.size, payload)
-                launch = Launch(
-                    None, key_of(run), job.user, share, rank, *numbers, variables, waits
-                )
-                orders.launch.append(launch)
+                own = variables | self._topology_variables(share.node)
+                grant = (None, key_of(run), job.user, share, rank)
+                orders.launch.append(Launch(*grant, *numbers, own, waits, share.cores))
+
+    def _topology_variables(self, node: str) -> dict[str, str]:
+        if self._wired_as is not (config := self._state.cluster.config):
+            self._wired_as, self._address = config, cache(build_topology(config).address)
+        path, pattern = self._address(node)
+        return {"SLURM_TOPOLOGY_ADDR": path, "SLURM_TOPOLOGY_ADDR_PATTERN": pattern}
 
     def launch_step(self, run: Run, step: Step, only: str | None = None) -> None:
         user, variables = self._state.jobs[run.job_id].user, _step_variables(step)

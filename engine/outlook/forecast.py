@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
+from rota.engine.outlook.site_rules import waiting_word
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.candidates import Obstacle
 from rota.engine.scheduler.capacity import UNLIMITED_US
@@ -12,7 +13,7 @@ from rota.engine.scheduler.plugins import Loader
 from rota.engine.scheduler.queue import Entry
 from rota.engine.scheduler.scheduler import Scheduler
 from rota.events.model import Trigger
-from rota.events.types import JobAllocated
+from rota.events.types import Event, JobAllocated, JobPreempted, JobSuspended
 from rota.projections import ranges
 from rota.projections.fold import fold
 from rota.projections.state import Job, State
@@ -24,31 +25,24 @@ class Outlook:
     def __init__(self, state: State, load: Loader, now_us: int) -> None:
         self.state, self.now_us = state, now_us
         self.scheduler = Scheduler(state, load, now_us)
+        self.preempted: list[JobPreempted | JobSuspended] = []
 
     def dry_run(self) -> list[JobAllocated]:
-        """What a pass would start now."""
+        """What a pass would start now. Those that it would preempt are left in `preempted`."""
         allocations = []
 
-        def record(event: JobAllocated) -> None:
+        def record(event: Event) -> None:
             event.time_us = self.now_us
             self.scheduler.observe(event, fold(self.state, event))
-            allocations.append(event)
+            if isinstance(event, JobAllocated):
+                allocations.append(event)
+            elif isinstance(event, JobPreempted | JobSuspended):
+                self.preempted.append(event)
 
         trial = Pass(self.scheduler, Trigger.ON_DEMAND, self.now_us)
         trial.advance(self.now_us, record, bool)
         trial.close()
         return allocations
-
-    def line(self, cycle: Cycle) -> Iterator[Entry]:
-        """In the policy's order, if it tells one."""
-        plugins = self.scheduler.plugins
-        if hasattr(plugins.policy, "order"):
-            try:
-                yield from plugins.policy.order(cycle)
-                return
-            except Exception as error:
-                plugins.report(plugins.policy_name, "order", error)
-        yield from cycle.unplanned()
 
     def reasons(self) -> dict[int, str]:
         """One word for each job in the queue, without planning. All its ready tasks share it."""
@@ -59,14 +53,14 @@ class Outlook:
             if not group.options.candidates
         }
         claimed = 0
-        for entry in self.line(cycle):
+        for entry in self.scheduler.line(cycle):
             job, candidate = entry.job, entry.candidate
             if candidate.preferred or not cycle.waiting_tasks(entry):
                 continue
             if barriers := barriers_to(cycle, entry):
                 reason = behind_it = barriers[0].reason
             elif not cycle.lacks_only_room(entry):
-                reason = behind_it = "Reservation" if candidate.reservation else "ReqNodeNotAvail"
+                reason = behind_it = waiting_word(cycle, candidate)
             else:
                 reason, behind_it = _IN_LINE[bool(candidate.nodes & claimed)], "Priority"
                 claimed |= candidate.nodes
@@ -83,10 +77,12 @@ class Outlook:
         """Gives every entry its slots. Just before, yields it and when its turn comes."""
         keeps_order = not getattr(self.scheduler.plugins.policy, "backfills", True)
         last_starts_us: dict[int, int] = {}
-        for entry in self.line(cycle):
+        for entry in self.scheduler.line(cycle):
             nodes = entry.candidate.nodes
             turn_us = max((at for each, at in last_starts_us.items() if each & nodes), default=0)
             yield entry, turn_us
+            while cycle.preemption.is_on and (start := cycle.fit(entry)) and start.victims:
+                cycle.claim(start)
             while slot := cycle.next_slot(entry, turn_us):
                 cycle.book(slot)
                 if keeps_order and cycle.lacks_only_room(entry):
@@ -96,9 +92,8 @@ class Outlook:
         cycle = self.scheduler.begin(self.now_us)
         deque(self.plan(cycle), maxlen=0)
         latest_first = sorted(cycle.slots, key=lambda slot: -slot.start_us)
-        return {
-            slot.entry.job.id: slot.start_us for slot in filter(self.is_foreseeable, latest_first)
-        }
+        foreseen = filter(self.is_foreseeable, latest_first)
+        return {slot.entry.job.id: slot.start_us for slot in foreseen} | cycle.handovers_us
 
     def is_foreseeable(self, slot: Slot) -> bool:
         """False if it waits for a job that has no time limit."""

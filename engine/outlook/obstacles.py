@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
+from rota.engine.outlook import site_rules
 from rota.engine.outlook.forecast import barriers_to
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.calendar import next_window
 from rota.engine.scheduler.cycle import Cycle, Slot, Start
+from rota.engine.scheduler.limits.meters import charges
 from rota.engine.scheduler.placement import place
 from rota.engine.scheduler.queue import Entry
 from rota.engine.scheduler.site import POOL_FIELD
@@ -33,11 +35,23 @@ def obstacles_to(cycle: Cycle, entry: Entry) -> Iterator[str]:
             total = cycle.site.config.licenses[name]
             yield f"{free} of {total} {name} licences are free{promised}"
 
+    yield from site_rules.limit_obstacles(cycle, candidate, duration_us)
+    if cycle.hours.bind:
+        yield from site_rules.hours_obstacles(cycle, candidate, duration_us)
+
     usable = cycle.capacity.open & cycle.open_to(candidate, duration_us)
     idle_pools = {pool: cycle.site.capacity[pool] for pool, _ in shape.pool_needs}
-    parts = place(shape, usable, lambda node: idle_pools.get(node) or room_on(node))
+    if candidate.allowance:
+        meters, end_us = candidate.allowance.local, cycle.now_us + duration_us
+        room_on = cycle.ledger.within(meters, room_on, cycle.now_us, end_us)
+    leaves = candidate.most_leaves(entry.job, cycle.now_us)
+    parts = place(shape, usable, lambda node: idle_pools.get(node) or room_on(node), leaves)
     if not parts or cycle.gates.barred_nodes(Start(entry, parts, None), cycle):
         yield from _node_obstacles(cycle, entry, duration_us)
+    elif candidate.allowance and not any(site_rules.limit_obstacles(cycle, candidate, duration_us)):
+        exceeded = cycle.ledger.exceeded(candidate.allowance, parts, cycle.now_us, end_us)
+        if exceeded and not cycle.place_now(entry, duration_us, usable, room_on):
+            yield f"its nodes would together exceed limit {exceeded[0].cap.rule.name}"
 
 
 def _node_obstacles(cycle: Cycle, entry: Entry, duration_us: int) -> Iterator[str]:
@@ -93,6 +107,10 @@ def _census(cycle: Cycle, entry: Entry, nodes: int, duration_us: int) -> Iterato
         else:
             usable |= 1 << node
             units += count
+    capped = site_rules.hosts_at_limit(cycle, entry.candidate, usable, cycle.now_us + duration_us)
+    for node in members(sum(capped.values())):
+        usable, units = usable & ~(1 << node), units - shape.units_in(node, room_on(node))
+    refusals |= capped
     if full:
         shortages = [
             _RESOURCE_WORDS.get(name, name) + (f" on {count}" if count < full.bit_count() else "")
@@ -110,12 +128,13 @@ def _census(cycle: Cycle, entry: Entry, nodes: int, duration_us: int) -> Iterato
     if usable and (units < shape.layout.units or usable.bit_count() < shape.layout.min_nodes):
         room = f"room now, for {wording.count(units * shape.layout.tasks_per_unit, 'task')}"
         yield "only " + wording.nodes_that(usable, f"has {room}", f"have {room}")
+    elif usable:
+        yield from site_rules.topology_obstacles(cycle, entry, usable, duration_us)
 
 
 def in_the_way(cycle: Cycle, slot: Slot) -> list[str]:
     """The jobs that hold, or are promised, what the slot waits for."""
-    plan, space, capacity = cycle.plan, cycle.site.space, cycle.capacity
-    assert plan is not None
+    plan, space, capacity = cycle.plan_for(slot.entry), cycle.site.space, cycle.capacity
 
     def lacking(from_us: int) -> dict[int, int]:
         """For each node, the fields in which room falls short at some time before the slot."""
@@ -124,8 +143,10 @@ def in_the_way(cycle: Cycle, slot: Slot) -> list[str]:
         )
         return {n: sum(mask for mask in space.masks.values() if mask & v) for n, v in short if v}
 
-    if slot.start_us <= cycle.now_us or not lacking(slot.start_us - 1):
-        return []  # It waits for a time, not for a job.
+    if slot.start_us <= cycle.now_us:
+        return []
+    if not lacking(slot.start_us - 1):
+        return _within_its_limits(cycle, slot)
     fields = lacking(cycle.now_us)
     running = {
         run.task_id: run.label
@@ -141,6 +162,19 @@ def in_the_way(cycle: Cycle, slot: Slot) -> list[str]:
         and any(vector & fields.get(node, 0) for node, vector in other.holdings)
     )
     return list(dict.fromkeys([*(label for _, label in sorted(running.items())), *promised]))
+
+
+def _within_its_limits(cycle: Cycle, slot: Slot) -> list[str]:
+    """Those that use up a cap until the slot. None, if it waits for a time and not for a job."""
+    allowance, end_of = slot.entry.candidate.allowance, cycle.capacity.expected_end_us
+    running = {
+        run.task_id: run.label
+        for meter, place, amount in charges(allowance.meters if allowance else (), slot.holdings)
+        if meter.spare(place) < amount
+        for run, _ in meter.runs.get(place, {}).values()
+        if end_of(run) <= slot.start_us
+    }
+    return [label for _, label in sorted(running.items())]
 
 
 def _names(cycle: Cycle, nodes: int) -> str:

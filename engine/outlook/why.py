@@ -10,7 +10,7 @@ from rota.engine.outlook.forecast import Outlook, waiting_reason
 from rota.engine.outlook.obstacles import clock, in_the_way, obstacles_to
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.candidates import Ask, Candidate
-from rota.engine.scheduler.cycle import Cycle, Slot
+from rota.engine.scheduler.cycle import Cycle, Slot, Start
 from rota.engine.scheduler.placement import nodes_of
 from rota.engine.scheduler.queue import Entry, options_of
 from rota.engine.syntax import hostlist
@@ -36,7 +36,7 @@ def explain(outlook: Outlook, job: Job, tasks: Ranges) -> Explanation:
     reason = waiting_reason(job, tasks[0], outlook.now_us)
     found = Explanation(reason or outlook.reasons().get(job.id, "Priority"))
     found.obstacles += _before_the_queue(outlook, job, tasks)
-    options = options_of(outlook.scheduler.indexes.catalogue, Ask.of(job.user, job.spec))
+    options = options_of(outlook.scheduler.indexes.catalogue, Ask.of_job(job))
     found.obstacles += [obstacle.text for obstacle in options.obstacles]
     plain = [candidate for candidate in options.candidates if not candidate.preferred]
     if plain:
@@ -102,6 +102,11 @@ def _in_the_queue(
             ahead.update([entry.job.id] if entry.candidate.nodes & wanted else ())
         elif not entry.candidate.preferred:
             prefix = f"{_label(entry.candidate)}: " if len(candidates) > 1 else ""
+            start = cycle.fit(entry) if tasks_ahead == 0 and cycle.preemption.is_on else None
+            if start and start.victims:
+                found.position = found.position or len(ahead) + 1
+                _expect_to_preempt(cycle, start, found)
+                return
             found.obstacles += [prefix + text for text in obstacles_to(cycle, entry)]
             if tasks_ahead is not None:
                 found.position = found.position or len(ahead) + 1
@@ -144,6 +149,18 @@ def _expect(outlook: Outlook, cycle: Cycle, slot: Slot, found: Explanation) -> N
         found.expected_start_us = slot.start_us
     else:
         found.obstacles.append("its start cannot be foreseen: jobs in its way have no time limit")
+
+
+def _expect_to_preempt(cycle: Cycle, start: Start, found: Explanation) -> None:
+    found.in_the_way = [victim.run.label for victim in start.victims]
+    found.expected_nodes = hostlist.compress(cycle.site.names(nodes_of(start.parts)))
+    found.expected_start_us = cycle.crowding.handover_us(start.victims)
+    ending = [each.run.label for each in start.victims if each.worth or each.run.preemption]
+    found.obstacles.append(
+        f"it preempts {'job' if len(ending) == 1 else 'jobs'} {wording.listing(ending)}"
+        if ending
+        else "it waits for jobs that are already ending"
+    )
 
 
 def _label(candidate: Candidate) -> str:

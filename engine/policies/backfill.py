@@ -35,17 +35,22 @@ class Backfill(Policy):
 
 
 class Easy(Backfill):
-    """In order of arrival, with a slot only for the first job that waits for each node."""
+    """In order of arrival, with slots for starving jobs and the first that waits for each node."""
 
     multifactor = False
 
     def plan(self, cycle: Cycle) -> Iterator[Entry]:
         uncovered = cycle.capacity.up
         for entry in cycle.unplanned():
+            job, candidate = entry.job, entry.candidate
+            if not (candidate.nodes & uncovered or cycle.ranking.is_starving(job, candidate)):
+                continue
             yield entry
-            nodes = entry.candidate.nodes
-            # One that waits for the calendar has its slot, but is not first in line for room.
-            if nodes & uncovered and cycle.reserve(entry) and cycle.lacks_only_room(entry):
-                uncovered &= ~nodes
-            if not uncovered:
+            # One that waits for the calendar or a limit has its slot, but is not first for room.
+            if cycle.reserve(entry):
+                if cycle.lacks_only_room(entry):
+                    uncovered &= ~candidate.nodes
+                elif cycle.is_at_limit(candidate):
+                    cycle.rule_out(entry)
+            if not (uncovered or cycle.ranking.may_starve):
                 return

@@ -19,6 +19,6 @@ class Fifo(Policy):
                 yield start
             if cycle.lacks_only_room(entry):
                 closed |= entry.candidate.nodes
-            if not cycle.capacity.open & ~closed:
+            if not cycle.open & ~closed:
                 return
             yield None

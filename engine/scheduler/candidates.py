@@ -6,16 +6,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.calendar import Calendar, admits, longest_gap_us, next_window
 from rota.engine.scheduler.capacity import UNLIMITED_US
-from rota.engine.scheduler.placement import place
+from rota.engine.scheduler.limits.meters import Allowance, Meters
+from rota.engine.scheduler.limits.rules import Owner
+from rota.engine.scheduler.placement import place_somewhere
 from rota.engine.scheduler.shape import Shape
-from rota.engine.scheduler.site import Site, allows
+from rota.engine.scheduler.site import Site, allows, destinations
 from rota.engine.scheduler.vectors import NEVER, members
 from rota.engine.syntax import features
-from rota.events.config import PartitionConfig, QosConfig
+from rota.events.config import CalendarConfig, PartitionConfig, QosConfig
 from rota.events.model import MINUTE_US, SECOND_US, Demand, JobSpec, Reservation
+from rota.projections.state import Job
 
 
 class Ask(NamedTuple):
@@ -30,9 +35,14 @@ class Ask(NamedTuple):
     time_limit_s: int | None
     time_min_s: int | None
     deadline_us: int | None
+    routed_to: str
 
     @classmethod
-    def of(cls, user: str, spec: JobSpec) -> "Ask":
+    def of_job(cls, job: Job) -> "Ask":
+        return cls.of(job.user, job.spec, job.routed_to)
+
+    @classmethod
+    def of(cls, user: str, spec: JobSpec, routed_to: str = "") -> "Ask":
         return cls(
             user,
             spec.account,
@@ -43,6 +53,7 @@ class Ask(NamedTuple):
             spec.time_limit_s,
             spec.time_min_s,
             spec.deadline_us,
+            routed_to,
         )
 
     @property
@@ -65,7 +76,10 @@ class Obstacle(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Candidate:
     ask: Ask
+    origin: PartitionConfig
+    """The partition that it was submitted to."""
     partition: PartitionConfig
+    """Where it would run: another one, if its origin routes."""
     qos: QosConfig
     reservation: Reservation | None
     preferred: bool
@@ -73,6 +87,26 @@ class Candidate:
     nodes: int
     limit_s: int | None
     tie_break: tuple[int, int, int, int, int]
+    allowance: Allowance | None = None
+    """The limits that bear on it."""
+
+    @property
+    def stakes(self) -> int:
+        """The nodes, licences and limits that it competes for."""
+        return self.nodes | self.shape.pools | (self.allowance.stakes if self.allowance else 0)
+
+    def compact_until_us(self, job: Job) -> int:
+        """Until then it holds out for its `--switches`."""
+        demand, config = self.ask.demand, self.shape.site.config
+        if not (demand.switches and config.switches):
+            return 0
+        most_s = config.topology.max_switch_wait_s
+        wait_s = most_s if demand.switch_wait_s is None else min(demand.switch_wait_s, most_s)
+        return job.eligible_us + wait_s * SECOND_US
+
+    def most_leaves(self, job: Job, start_us: int) -> int:
+        switches = self.ask.demand.switches
+        return switches if switches and start_us < self.compact_until_us(job) else 0
 
     def longest_us(self, start_us: int) -> int:
         """Its time limit if it starts then: cut to its deadline, and to its reservation's end."""
@@ -107,6 +141,20 @@ class Options(NamedTuple):
     """Why the other combinations can never run, as things are configured."""
 
 
+class SizeCaps(NamedTuple):
+    time_s: int | None
+    prime_s: int | None
+
+
+def size_caps(calendar: CalendarConfig, shape: Shape) -> SizeCaps:
+    """A cap on the whole time limit takes the place of the cap on prime time."""
+    time_s, prime_s = calendar.large_max_time_s, calendar.max_prime_s
+    if shape.fewest_nodes <= calendar.small_job_nodes:
+        time_s = calendar.small_max_time_s
+        prime_s = prime_s if calendar.small_max_prime_s is None else calendar.small_max_prime_s
+    return SizeCaps(time_s, None if time_s else prime_s)
+
+
 class _Variant(NamedTuple):
     uses_prefer: bool
     reboots: bool
@@ -118,10 +166,11 @@ class Catalogue:
     def __init__(self, site: Site, reservations: Iterable[Reservation]) -> None:
         self.site = site
         self.calendar = Calendar(site, reservations)
+        self.meters = Meters(site)
         self.options = lru_cache(maxsize=1024)(self._options)
         self._shape = lru_cache(maxsize=16_384)(lambda *key: Shape(site, *key))
         self._fits_idle = lru_cache(maxsize=16_384)(
-            lambda shape, nodes: bool(place(shape, nodes, site.capacity.__getitem__))
+            lambda shape, nodes: bool(place_somewhere(shape, nodes, site.capacity.__getitem__))
         )
 
     def fits_idle(self, shape: Shape, nodes: int) -> bool:
@@ -131,27 +180,35 @@ class Catalogue:
         """Raises Refusal if the demand itself is at fault."""
         variants = self._variants(ask)
         for variant in variants:
-            self._shape(ask.demand, variant.uses_prefer, None, variant.reboots)
+            self._shape(ask.demand, variant.uses_prefer, None, variant.reboots, None)
         options = Options([], list(self._missing(ask)))
-        partitions = sorted(ask.partitions & self.site.partitions.keys())
         qos_list = [self.site.qos[name] for name in sorted(ask.qos & self.site.qos.keys())]
         qos_list.sort(key=lambda qos: -qos.priority)
-        for (at, name), (qos_at, qos), (listed_at, reservation), variant in itertools.product(
-            enumerate(partitions),
+        for (at, route), (qos_at, qos), (listed_at, reservation), variant in itertools.product(
+            enumerate(self._routes(ask)),
             enumerate(qos_list),
             enumerate(self._reservations(ask)),
             variants,
         ):
-            partition = self.site.partitions[name]
-            node_cap = _least(partition.max_nodes, qos.max_nodes)
-            shape = self._shape(ask.demand, variant.uses_prefer, node_cap, variant.reboots)
+            origin, partition = route
+            shape = self._shape(
+                _demand_in(origin, partition, ask.demand),
+                variant.uses_prefer,
+                _least(origin.max_nodes, partition.max_nodes, qos.max_nodes),
+                variant.reboots,
+                self.site.cpu_sets.resource_of.get(partition.name),
+            )
             preferred = variant != variants[0]
-            nodes = self.site.partition_nodes[name]
+            nodes = self.site.partition_nodes[partition.name]
             if reservation and not reservation.flex:
                 nodes &= self.calendar.nodes[reservation.name]
             limit_s = ask.time_limit_s
             if limit_s is None:
-                limit_s = _least(partition.default_time_s, partition.max_time_s, qos.max_time_s)
+                limit_s = _least(
+                    origin.default_time_s or partition.default_time_s,
+                    *(each.max_time_s for each in (origin, partition, qos)),
+                    _size_cap_s(origin, partition, shape),
+                )
             order = (
                 reservation.start_us if reservation else 0,
                 listed_at,
@@ -160,17 +217,35 @@ class Catalogue:
                 at,
             )
             candidate = Candidate(
-                ask, partition, qos, reservation, preferred, shape, nodes, limit_s or None, order
+                ask, *route, qos, reservation, preferred, shape, nodes, limit_s or None, order
             )
             obstacles = [*_denials(self.site, candidate), *self._misfits(candidate)]
             if not obstacles:
                 candidate.nodes &= shape.nodes
+                candidate.allowance = self._allowance(candidate)
                 options.candidates.append(candidate)
             elif not preferred and (ask.reservations or not reservation):
                 options.obstacles.extend(
                     each for each in obstacles if each not in options.obstacles
                 )
         return options
+
+    def _routes(self, ask: Ask) -> list[tuple[PartitionConfig, PartitionConfig]]:
+        """From where it was submitted to where it may run."""
+        config, partitions = self.site.config, self.site.partitions
+        origins = [partitions[name] for name in sorted(ask.partitions & partitions.keys())]
+        routes = [(origin, each) for origin in origins for each in destinations(config, origin)]
+        if ask.routed_to and config.scheduler.restart_action != "resubmit":
+            return [route for route in routes if route[1].name == ask.routed_to] or routes
+        return routes
+
+    def _allowance(self, candidate: Candidate) -> Allowance | None:
+        ask, name = candidate.ask, candidate.partition.name
+        is_rerun = ask.routed_to == name and self.site.config.scheduler.restart_action == "rerun"
+        if is_rerun or not self.meters.rules:
+            return None
+        owner = Owner(ask.user, ask.account, name)
+        return self.meters.allowance(owner, candidate.shape, candidate.nodes)
 
     def _variants(self, ask: Ask) -> list[_Variant]:
         """The first holds its place in line. Each later one is better, but for now or never."""
@@ -221,6 +296,8 @@ class Catalogue:
             units = sum(shape.units_in(node, self.site.capacity[node]) for node in members(usable))
             room = f"room for {wording.count(units * shape.layout.tasks_per_unit, 'task')} in all"
             reasons.append(wording.nodes_that(usable, f"has {room}", f"have {room}"))
+            if apart := wording.too_far_apart(shape, usable, self.site.capacity.__getitem__):
+                reasons[-1] = apart
         where = f"partition {candidate.partition.name}"
         where += f" and reservation {own.name}" if own and confined else ""
         found = ", ".join(reasons) or "no node has joined"
@@ -231,17 +308,47 @@ def _least(*caps: int | None) -> int | None:
     return min(filter(None, caps), default=None)
 
 
+def _demand_in(origin: PartitionConfig, partition: PartitionConfig, demand: Demand) -> Demand:
+    memory = (demand.memory_per_node_mib, demand.memory_per_cpu_mib, demand.memory_per_gpu_mib)
+    default_mib = origin.default_memory_per_cpu_mib or partition.default_memory_per_cpu_mib
+    if default_mib and memory == (None, None, None):
+        demand = replace(demand, memory_per_cpu_mib=default_mib)
+    return replace(demand, exclusive=True) if partition.exclusive else demand
+
+
+def _size_cap_s(origin: PartitionConfig, partition: PartitionConfig, shape: Shape) -> int | None:
+    calendar = shape.site.config.calendar
+    if not (calendar.small_max_time_s or calendar.large_max_time_s):
+        return None
+    is_exempt = origin.role == "special" or partition.role == "dedicated"
+    return None if is_exempt else size_caps(calendar, shape).time_s
+
+
 def _denials(site: Site, candidate: Candidate) -> Iterator[Obstacle]:
     """Access lists and limits."""
     ask, partition, qos = candidate.ask, candidate.partition, candidate.qos
-    for kind, name, allowed in (
-        ("user", ask.user, partition.users),
-        ("account", ask.account, partition.accounts),
-        ("QOS", qos.name, partition.qos),
-    ):
-        if not allows(allowed, name):
-            text = f"partition {partition.name} is not open to {kind} {name or '(none)'}"
-            yield Obstacle("PartitionConfig", text, "partitions")
+    route = (partition,) if candidate.origin is partition else (candidate.origin, partition)
+    for each in route:
+        for kind, name, allowed in (
+            ("user", ask.user, each.users),
+            ("account", ask.account, each.accounts),
+            ("QOS", qos.name, each.qos),
+        ):
+            if allowed and not site.selector(allowed).matches(name):
+                text = f"partition {each.name} is not open to {kind} {name or '(none)'}"
+                yield Obstacle("PartitionConfig", text, "partitions")
+        least = f"partition {each.name} is for jobs of at least"
+        if each.min_time_s and (candidate.limit_s or NEVER) < each.min_time_s:
+            text = f"{least} {wording.duration(each.min_time_s)}"
+            yield Obstacle("PartitionTimeLimit", text, "time_limit_s")
+        if each.min_nodes and candidate.shape.fewest_nodes < each.min_nodes:
+            text = f"{least} {wording.count(each.min_nodes, 'node')}"
+            yield Obstacle("PartitionNodeLimit", text, "demand.min_nodes")
+    most_s = _size_cap_s(candidate.origin, partition, candidate.shape)
+    if most_s and (candidate.limit_s or NEVER) > most_s:
+        size = wording.count(candidate.shape.fewest_nodes, "node")
+        text = f"a job on {size} may have at most {wording.duration(most_s)}"
+        yield Obstacle("PartitionTimeLimit", text, "time_limit_s")
     if site.accounts:
         account = site.accounts.get(ask.account)
         if account is None or not {ask.user, "all"} & set(account.users):
@@ -257,10 +364,11 @@ def _denials(site: Site, candidate: Candidate) -> Iterator[Obstacle]:
     if ask.time_min_s and ask.time_min_s > (candidate.limit_s or NEVER):
         text = "its minimum time is longer than its time limit"
         yield Obstacle("PartitionTimeLimit", text, "time_min_s")
-    for owner, limits, too_long, too_wide in (
-        ("partition", partition, "PartitionTimeLimit", "PartitionNodeLimit"),
+    bounds: list[tuple[str, PartitionConfig | QosConfig, str, str]] = [
+        *(("partition", each, "PartitionTimeLimit", "PartitionNodeLimit") for each in route),
         ("QOS", qos, "QOSMaxWallDurationPerJobLimit", "QOSMaxNodePerJobLimit"),
-    ):
+    ]
+    for owner, limits, too_long, too_wide in bounds:
         limit = f"{owner} {limits.name} allows at most"
         if limits.max_time_s and (candidate.limit_s or NEVER) > limits.max_time_s:
             yield Obstacle(

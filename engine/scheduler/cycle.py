@@ -3,69 +3,54 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from rota.engine.scheduler.candidates import Candidate, Catalogue
-from rota.engine.scheduler.capacity import UNLIMITED_US, Capacity
-from rota.engine.scheduler.gates import Gates
-from rota.engine.scheduler.placement import Part, RoomOn, nodes_of, place
+from rota.engine.scheduler.calendar import Opening
+from rota.engine.scheduler.candidates import Candidate
+from rota.engine.scheduler.capacity import UNLIMITED_US
+from rota.engine.scheduler.crowding import Crowding
+from rota.engine.scheduler.limits.ledger import Ledger
+from rota.engine.scheduler.limits.meters import charges
+from rota.engine.scheduler.placement import Part, RoomOn, nodes_of, place, place_as, place_somewhere
+from rota.engine.scheduler.preemption import Power
 from rota.engine.scheduler.priority import Rank
-from rota.engine.scheduler.queue import Entry, Group, Queue
+from rota.engine.scheduler.queue import Entry, Group
+from rota.engine.scheduler.starts import Slot, Start
+from rota.engine.syntax.features import Choice
 from rota.events.model import MINUTE_US, SECOND_US
 from rota.projections import ranges
 from rota.projections.state import Job, Run, State
 
 if TYPE_CHECKING:
     from rota.engine.scheduler.plan import Plan
+    from rota.engine.scheduler.scheduler import Indexes
+
+__all__ = ["Cycle", "Slot", "Start"]
 
 # Past this many slots for each node, more tasks of one class tell the plan nothing new.
 SLOTS_PER_CLASS_AND_NODE = 100
 # A slot costs more the longer its node's timeline is, so this bounds the cost of a plan.
 SLOTS_PER_NODE = 1000
-_RESERVATION_STEPS = 200
+_CALENDAR_STEPS = 200
 # Jobs of absurd length must not push a plan beyond what dates and machine words can hold.
 _HORIZON_US = 2**56
 
 
-class Start(NamedTuple):
-    """A proposal to start an entry's first ready task now. The engine checks it."""
-
-    entry: Entry
-    parts: list[Part]
-    time_limit_s: int | None
-
-
-class Slot(NamedTuple):
-    """A promise, for the length of one pass."""
-
-    entry: Entry
-    start_us: int
-    end_us: int
-    parts: list[Part]
-
-    @property
-    def holdings(self) -> list[tuple[int, int]]:
-        """What it takes of each node and licence pool."""
-        on_nodes = [(part.node, part.vector) for part in self.parts]
-        return on_nodes + self.entry.candidate.shape.pool_needs
-
-
 class Cycle:
-    def __init__(
-        self,
-        state: State,
-        catalogue: Catalogue,
-        capacity: Capacity,
-        queue: Queue,
-        gates: Gates,
-        now_us: int,
-    ) -> None:
+    def __init__(self, state: State, indexes: "Indexes", now_us: int) -> None:
+        catalogue, queue = indexes.catalogue, indexes.queue
         self.state, self.now_us = state, now_us
         self.site, self.calendar = catalogue.site, catalogue.calendar
-        self.capacity, self.gates, self.ranking = capacity, gates, queue.ranking
+        self.capacity, self.gates, self.ranking = indexes.capacity, indexes.gates, queue.ranking
+        self.hours, self.preemption = indexes.hours, indexes.preemption
+        self.ledger, self.crowding = Ledger(self), Crowding(self)
         self.slots: list[Slot] = []
+        self.promised = 0
+        """The nodes and licence pools that have a slot."""
+        self.handovers_us: dict[int, int] = {}
+        """For each job with a claim: by when its victims will be gone."""
         self.wants_repeat = False
         """Set it to ask for one more pass after this one."""
         self.plan: Plan | None = None
@@ -76,8 +61,13 @@ class Cycle:
         self._class_slots: dict[tuple[Group, Candidate], list[Slot]] = {}
         self._job_slots: dict[int, dict[Candidate, list[Slot]]] = {}
         self._slots_among: Counter[int] = Counter()
-        self._promised_nodes = 0
+        self._claims: Counter[int] = Counter()
         self._wanted_before = [0]
+
+    @property
+    def open(self) -> int:
+        """The nodes on which a job might start. Where jobs crowd one another, full ones too."""
+        return self.capacity.up if self.preemption.crowds else self.capacity.open
 
     def queue(self, key: Callable[[Job, Candidate], Rank] | None = None) -> Iterator[Entry]:
         """Entries by priority, leaving out the rest of a class once `fit` has refused one of it.
@@ -88,12 +78,22 @@ class Cycle:
 
     def startable(self, key: Callable[[Job, Candidate], Rank] | None = None) -> Iterator[Entry]:
         """Like `queue`, but only classes for which there is room at this moment."""
-        may_fit = cache(self.capacity.may_fit)
-        heads = self._heads if self.capacity.open else []
         if key is not None:
-            return self._walk([e for e in heads if may_fit(e.candidate.shape)], key, self._refused)
-        fitting = (e for e in heads if self.capacity.open and may_fit(e.candidate.shape))
-        return self._queue.walk(fitting, self.ranking.rank, self._refused)
+            return self._walk(list(self._with_room()), key, self._refused)
+        return self._queue.walk(self._with_room(), self.ranking.rank, self._refused)
+
+    def _with_room(self) -> Iterator[Entry]:
+        capacity, may_fit = self.capacity, cache(self.capacity.may_fit)
+        if not self.preemption.crowds:
+            heads = self._heads if capacity.open else []
+            return (e for e in heads if capacity.open and may_fit(e.candidate.shape))
+        power_of, may_crowd = self.preemption.power, cache(self.crowding.may_fit)
+        return (
+            e
+            for e in self._heads
+            if may_fit(shape := e.candidate.shape)
+            or ((power := power_of(e.job, e.candidate)) and may_crowd(power, shape))
+        )
 
     def unplanned(self, key: Callable[[Job, Candidate], Rank] | None = None) -> Iterator[Entry]:
         """Like `queue`, but a class is left out only once `reserve` has no more room for it."""
@@ -120,22 +120,50 @@ class Cycle:
         if self._queue.group_of.get(job.id) is not entry.group:
             return 0
         ready = ranges.size(job.ready)
-        if job.spec.throttle is None:
-            return ready
-        return max(0, min(ready, job.spec.throttle - ranges.size(job.running)))
+        if job.spec.throttle is not None:
+            ready = max(0, min(ready, job.spec.throttle - ranges.size(job.running)))
+        return max(0, ready - self._claims[job.id]) if self._claims else ready
+
+    def opening(self, candidate: Candidate, nodes: int, at_us: int, duration_us: int) -> Opening:
+        """Which of these nodes the reservations and the site's hours let it have from then."""
+        opening = self.calendar.opening(candidate.reservation, nodes, at_us, duration_us)
+        if not self.hours.bind:
+            return opening
+        nodes, until_us = self.hours.opening(candidate, nodes, at_us, duration_us, self.now_us)
+        return Opening(opening.nodes & nodes, min(opening.until_us, until_us))
 
     def open_to(self, candidate: Candidate, duration_us: int) -> int:
         """The nodes that the calendar lets it have from now on."""
-        if not self.calendar.reservations:
+        if not (self.calendar.reservations or self.hours.bind):
             return candidate.nodes
-        own = candidate.reservation
-        return self.calendar.opening(own, candidate.nodes, self.now_us, duration_us).nodes
+        nodes, until_us = self.opening(candidate, candidate.nodes, self.now_us, duration_us)
+        if nodes != candidate.nodes:
+            self.gates.wake_by(until_us, self.now_us)
+        return nodes
 
     def lacks_only_room(self, entry: Entry) -> bool:
-        """Whether it would start now if the running jobs were gone."""
+        """Whether it would start now if the running jobs held nothing but their limits."""
         candidate = entry.candidate
         nodes = self.open_to(candidate, candidate.shortest_us(self.now_us)) & self.capacity.up
-        return self._may_queue(entry) and self._catalogue.fits_idle(candidate.shape, nodes)
+        return (
+            self._may_queue(entry)
+            and self._catalogue.fits_idle(candidate.shape, nodes)
+            and not self.is_at_limit(candidate)
+        )
+
+    def is_at_limit(self, candidate: Candidate) -> bool:
+        """Whether what runs now leaves it too little of some cap."""
+        if candidate.allowance is None:
+            return False
+        shape, idle = candidate.shape, self.site.capacity.__getitem__
+        return not Ledger(self).place(
+            candidate.allowance,
+            partial(place_somewhere, shape),
+            candidate.nodes,
+            idle,
+            self.now_us,
+            self.now_us + 1,
+        )
 
     def _may_queue(self, entry: Entry) -> bool:
         """A preference is for now or never, and a job that is barred holds no place."""
@@ -147,18 +175,16 @@ class Cycle:
         )
 
     def paused_by(self, candidate: Candidate) -> list[Run]:
-        is_backfill = bool(self._promised_nodes & candidate.nodes)
+        is_backfill = bool(self.promised & candidate.nodes)
         return self.gates.pausing(candidate, self.now_us, is_backfill)
 
     def is_contested(self, start: Start) -> bool:
-        """Whether any class ahead of it, by priority, could use one of its nodes or licences."""
+        """Whether any class ahead of it, by priority, wants one of its nodes, licences or caps."""
         ahead = bisect_left(self._heads, start.entry.rank, key=itemgetter(0))
         while len(self._wanted_before) <= ahead:
             candidate = self._heads[len(self._wanted_before) - 1].candidate
-            self._wanted_before.append(
-                self._wanted_before[-1] | candidate.nodes | candidate.shape.pools
-            )
-        taken = nodes_of(start.parts) | start.entry.candidate.shape.pools
+            self._wanted_before.append(self._wanted_before[-1] | candidate.stakes)
+        taken = nodes_of(start.parts) | start.entry.candidate.stakes & ~self.site.all_nodes
         return bool(taken & self._wanted_before[ahead])
 
     def rule_out(self, entry: Entry) -> None:
@@ -167,7 +193,10 @@ class Cycle:
         self._planned_out.add(entry.job_class)
 
     def fit(self, entry: Entry, avoid: int = 0) -> Start | None:
-        """A start that is possible now, off the nodes to avoid, and delays no other task's slot."""
+        """A start that is possible now, off the nodes to avoid, and delays no other task's slot.
+
+        It takes turns with other jobs, or has victims, only if the free room is not enough.
+        """
         if not self.waiting_tasks(entry):
             return None
         candidate = entry.candidate
@@ -181,45 +210,77 @@ class Cycle:
         # Plugins may tell the jobs of a class apart, so their refusals rule out nothing else.
         if self.gates.barring_job(entry, self):
             return None
-        nodes = self.capacity.hosts(candidate.shape) & ~avoid
         # A task that starts through one candidate needs none of its slots through the others.
         own_slots = [slots[0] for slots in self._job_slots.get(entry.job.id, {}).values()]
         for slot in own_slots:
-            self._alter_plan(slot, taken=False)
-        start = self._longest_start(entry, nodes)
+            self._alter_plans(slot, -1)
+        start = self._start_among(entry, ~avoid)
         if start is None and not own_slots:
             self._refused.add(entry.job_class)
         while start and (barred := self.gates.barred_nodes(start, self)):
-            nodes &= ~barred
-            start = self._longest_start(entry, nodes)
+            avoid |= barred
+            start = self._start_among(entry, ~avoid)
         for slot in own_slots:
-            self._alter_plan(slot, taken=True)
+            self._alter_plans(slot, 1)
         return start
 
-    def _longest_start(self, entry: Entry, nodes: int) -> Start | None:
+    def _start_among(self, entry: Entry, nodes: int) -> Start | None:
+        hosts = nodes & self.capacity.hosts(entry.candidate.shape)
+        start = self._longest_start(entry, hosts, None) if hosts else None
+        if start is None and (power := self.preemption.power(entry.job, entry.candidate)):
+            start = self._longest_start(entry, nodes, power)
+        if start is None and entry.candidate.most_leaves(entry.job, self.now_us):
+            self.gates.wake_by(entry.candidate.compact_until_us(entry.job), self.now_us)
+        return start
+
+    def _longest_start(self, entry: Entry, nodes: int, power: Power | None) -> Start | None:
         candidate = entry.candidate
         longest_us = candidate.longest_us(self.now_us)
         shortest_us = candidate.shortest_us(self.now_us) if candidate.ask.time_min_s else longest_us
-        longest_us = max(longest_us, shortest_us)
-        parts = self._place_for(candidate, nodes, longest_us)
-        if parts is None and shortest_us < longest_us:
-            too_long_us, longest_us = longest_us, shortest_us
-            parts = self._place_for(candidate, nodes, shortest_us)
+        too_long_us = max(longest_us, shortest_us)
+        start = self._start_for(entry, nodes, power, too_long_us)
+        if start is None and shortest_us < too_long_us:
+            start = self._start_for(entry, nodes, power, shortest_us)
             low, high = shortest_us // MINUTE_US, -(-too_long_us // MINUTE_US)
-            while parts and high - low > 1:
+            while start and high - low > 1:
                 minutes = (low + high) // 2
-                if longer := self._place_for(candidate, nodes, minutes * MINUTE_US):
-                    parts, low, longest_us = longer, minutes, minutes * MINUTE_US
+                if longer := self._start_for(entry, nodes, power, minutes * MINUTE_US):
+                    start, low = longer, minutes
                 else:
                     high = minutes
-        if parts is None:
-            return None
-        unlimited = longest_us == UNLIMITED_US and candidate.may_be_unlimited
-        return Start(entry, parts, None if unlimited else longest_us // SECOND_US)
+        return start
 
-    def _place_for(self, candidate: Candidate, nodes: int, duration_us: int) -> list[Part] | None:
-        nodes &= self.open_to(candidate, duration_us)
-        return place(candidate.shape, nodes, self.room_for(duration_us)) if nodes else None
+    def _start_for(
+        self, entry: Entry, nodes: int, power: Power | None, duration_us: int
+    ) -> Start | None:
+        candidate = entry.candidate
+        if not (nodes := nodes & self.open_to(candidate, duration_us)):
+            return None
+        is_unlimited = duration_us == UNLIMITED_US and candidate.may_be_unlimited
+        limit_s = None if is_unlimited else duration_us // SECOND_US
+        if power is None:
+            parts = self.place_now(entry, duration_us, nodes, self.room_for(duration_us))
+            return Start(entry, parts, limit_s) if parts else None
+        place = partial(self.place_now, entry, duration_us)
+        found = self.crowding.find(power, candidate.shape, nodes, self.now_us + duration_us, place)
+        if found is None:
+            return None
+        start = Start(entry, found[0], limit_s, tuple(found[1]))
+        # No job is to be killed for one that the calendar will have shut out by then.
+        later = self.opening(candidate, nodes, self.crowding.handover_us(found[1]), duration_us)
+        return None if nodes_of(start.parts) & ~later.nodes else start
+
+    def place_now(
+        self, entry: Entry, duration_us: int, nodes: int, room_on: RoomOn
+    ) -> list[Part] | None:
+        """Within its limits and its `--switches`."""
+        candidate, now_us = entry.candidate, self.now_us
+        shape, leaves = candidate.shape, candidate.most_leaves(entry.job, now_us)
+        if candidate.allowance is None:
+            return place(shape, nodes, room_on, leaves)
+        placer = partial(place, shape, most_leaves=leaves)
+        end_us = now_us + duration_us
+        return self.ledger.place(candidate.allowance, placer, nodes, room_on, now_us, end_us)
 
     def room_for(self, duration_us: int) -> RoomOn:
         """What each node can give from now on, around the plan."""
@@ -258,31 +319,57 @@ class Cycle:
 
     def book(self, slot: Slot) -> None:
         entry = slot.entry
-        self._alter_plan(slot, taken=True)
+        self._hold(slot)
         self._job_slots.setdefault(entry.job.id, {}).setdefault(entry.candidate, []).append(slot)
         self._class_slots.setdefault(entry.job_class, []).append(slot)
         self._slots_among[entry.candidate.nodes] += 1
-        self._promised_nodes |= nodes_of(slot.parts)
+
+    def claim(self, start: Start) -> None:
+        """Holds a start's room for the rest of this pass, while its victims end."""
+        limit_us = start.time_limit_s * SECOND_US if start.time_limit_s else UNLIMITED_US
+        handover_us = self.crowding.handover_us(start.victims)
+        self.handovers_us.setdefault(start.entry.job.id, handover_us)
+        slot = Slot(start.entry, self.now_us, handover_us + limit_us, start.parts)
+        self._hold(slot)
+        self._claims[start.entry.job.id] += 1
+        self.crowding.claim(slot.holdings)
+
+    def _hold(self, slot: Slot) -> None:
+        self._alter_plans(slot, 1)
+        self.promised |= nodes_of(slot.parts) | slot.entry.candidate.shape.pools
         self.slots.append(slot)
 
-    def _alter_plan(self, slot: Slot, taken: bool) -> None:
-        assert self.plan is not None
-        alter = self.plan.take if taken else self.plan.give_back
-        for node, vector in slot.holdings:
-            alter(node, slot.start_us, slot.end_us, vector)
+    def _alter_plans(self, slot: Slot, sign: int) -> None:
+        holdings = slot.holdings
+        for plan in (self.drawn_plan(), *self.crowding.plans):
+            alter = plan.take if sign > 0 else plan.give_back
+            for node, vector in holdings:
+                alter(node, slot.start_us, slot.end_us, vector)
+        if allowance := slot.entry.candidate.allowance:
+            self.ledger.book(charges(allowance.meters, holdings), slot.start_us, slot.end_us, sign)
+
+    def drawn_plan(self) -> "Plan":
+        self.plan = self.plan or self.capacity.plan(self.now_us)
+        return self.plan
+
+    def plan_for(self, entry: Entry) -> "Plan":
+        """Without the jobs that it may preempt."""
+        power = self.preemption.power(entry.job, entry.candidate)
+        return self.crowding.plan(power) if power else self.drawn_plan()
 
     def earliest(self, entry: Entry, from_us: int) -> Slot | None:
         """The slot that it would get, without promising it."""
-        candidate = entry.candidate
-        plan = self.plan = self.plan or self.capacity.plan(self.now_us)
-        nodes = candidate.nodes & self.capacity.up
+        candidate, allowance = entry.candidate, entry.candidate.allowance
+        plan = self.plan_for(entry)
+        nodes = (allowance.nodes if allowance else candidate.nodes) & self.capacity.up
+        compact_until_us = candidate.compact_until_us(entry.job)
         from_us = max(from_us, self.now_us)
-        for _ in range(_RESERVATION_STEPS):
+        for _ in range(_CALENDAR_STEPS):
             duration_us = candidate.shortest_us(from_us)
-            open_nodes, until_us = self.calendar.opening(
-                candidate.reservation, nodes, from_us, duration_us
-            )
-            found = plan.earliest(candidate.shape, open_nodes, from_us, duration_us)
+            open_nodes, until_us = self.opening(candidate, nodes, from_us, duration_us)
+            if from_us < compact_until_us:
+                until_us = min(until_us, compact_until_us)
+            found = self._search(plan, entry, open_nodes, from_us, duration_us)
             if found and found[0] < until_us:
                 start_us, parts = found
                 in_time = start_us <= min(candidate.latest_start_us, _HORIZON_US)
@@ -290,17 +377,39 @@ class Cycle:
             if until_us > _HORIZON_US:
                 break
             # Leap over the windows that pass before there is room even with every node open.
-            found = plan.earliest(candidate.shape, nodes, until_us, candidate.shortest_us(until_us))
+            found = self._search(plan, entry, nodes, until_us, candidate.shortest_us(until_us))
             if found is None or found[0] > _HORIZON_US:
                 break
-            from_us = found[0]
+            from_us = min(found[0], compact_until_us) if until_us < compact_until_us else found[0]
         return None
+
+    def _search(
+        self, plan: "Plan", entry: Entry, nodes: int, from_us: int, duration_us: int
+    ) -> tuple[int, list[Part]] | None:
+        job, candidate = entry.job, entry.candidate
+        shape, allowance = candidate.shape, candidate.allowance
+        if allowance is None and not candidate.ask.demand.switches:
+            return plan.earliest(shape, nodes, from_us, duration_us)
+
+        def placer(choice: Choice, nodes: int, room_on: RoomOn, at_us: int) -> list[Part] | None:
+            place = partial(place_as, shape, choice, most_leaves=candidate.most_leaves(job, at_us))
+            if allowance is None:
+                return place(nodes, room_on)
+            return self.ledger.place(allowance, place, nodes, room_on, at_us, at_us + duration_us)
+
+        not_before = partial(self.ledger.earliest, allowance, duration_us) if allowance else None
+        return plan.earliest(shape, nodes, from_us, duration_us, placer, not_before)
 
     def note_allocation(self, run: Run) -> None:
         """Whichever pass made it."""
+        if self.preemption.crowds:
+            self.crowding.note_change(sum(1 << node for node, _ in self.capacity.holdings(run)))
         if self.plan is not None:
-            for node, vector in self.capacity.holdings(run):
-                self.plan.take(node, self.now_us, self.capacity.expected_end_us(run), vector)
+            end_us = self.capacity.expected_end_us(run)
+            for plan in (self.plan, *self.crowding.plans):
+                for node, vector in self.capacity.holdings(run):
+                    plan.take(node, self.now_us, end_us, vector)
+            self.ledger.note_allocation(self.capacity.meters.charged_to(run), end_us)
             # It no longer needs a slot that others kept clear of.
             if run.job_id in self._job_slots:
                 self.wants_repeat = True

@@ -28,7 +28,7 @@ class UsageMeter:
             used[self._account(usage.account), usage.user] += round(total)
         for run in state.runs.values():
             job = state.jobs[run.job_id]
-            seconds = max(0, at_us - run.allocated_us) // SECOND_US
+            seconds = run.active_us(at_us) // SECOND_US
             cost = self._cost(run.total(CPUS), run.total(GPU))
             used[self._account(job.spec.account), job.user] += seconds * cost
         return used

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from rota.engine.scheduler.candidates import Candidate, Obstacle
 from rota.engine.scheduler.capacity import Capacity
+from rota.engine.scheduler.hours import Hours
 from rota.engine.scheduler.plugins import PluginHost
 from rota.engine.scheduler.queue import Entry
 from rota.engine.scheduler.site import Site
@@ -16,17 +17,25 @@ if TYPE_CHECKING:
 
 
 class Gates:
-    def __init__(self, site: Site, capacity: Capacity, plugins: PluginHost) -> None:
-        self._site, self._capacity, self._plugins = site, capacity, plugins
+    def __init__(self, site: Site, capacity: Capacity, hours: Hours, plugins: PluginHost) -> None:
+        self._site, self._capacity, self._hours, self._plugins = site, capacity, hours, plugins
+        self._wake_us = NEVER
         self._wait_us = site.config.scheduler.complete_wait_s * SECOND_US
         self.completing: dict[int, Run] = {}
 
     def barring_class(self, candidate: Candidate) -> list[Obstacle]:
         partition, qos, user = candidate.partition, candidate.qos, candidate.ask.user
         obstacles = []
-        if partition.state in ("down", "inactive"):
-            text = f"partition {partition.name} is {partition.state}"
-            obstacles.append(Obstacle(f"Partition{partition.state.title()}", text))
+        for each in (
+            (partition,) if candidate.origin is partition else (candidate.origin, partition)
+        ):
+            # To be routed to a partition is to be submitted to it.
+            is_closed = each.state == "drain" and each is not candidate.origin
+            if each.state in ("down", "inactive") or (is_closed and not candidate.ask.routed_to):
+                text = f"partition {each.name} is {each.state.replace('drain', 'draining')}"
+                obstacles.append(Obstacle(f"Partition{each.state.title()}", text))
+        if self._hours.is_unread:
+            obstacles.append(Obstacle("Calendar", "the calendar's files have yet to be read"))
         most = qos.max_running_per_user
         if most and (running := self._capacity.running[user, qos.name]) >= most:
             text = f"QOS {qos.name} lets a user run {most} at once, and {user} runs {running}"
@@ -65,7 +74,11 @@ class Gates:
             run for run in runs if nodes.get(run.partition, 0) & nodes[candidate.partition.name]
         ]
 
+    def wake_by(self, at_us: int, now_us: int) -> None:
+        """Something that was refused may be possible then. That pass will note the next such."""
+        self._wake_us = at_us if self._wake_us <= now_us else min(self._wake_us, at_us)
+
     def next_change_us(self, now_us: int) -> int:
         runs = self.completing.values() if self._wait_us else ()
         ends = (run.stopped_us + self._wait_us + 1 for run in runs)
-        return min((end_us for end_us in ends if end_us > now_us), default=NEVER)
+        return min((end_us for end_us in (*ends, self._wake_us) if end_us > now_us), default=NEVER)

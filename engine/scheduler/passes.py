@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 from rota.engine.policies import Policy
 from rota.engine.policies.fifo import Fifo
-from rota.engine.scheduler.allocation import allocate
+from rota.engine.scheduler.allocation import carry_out
 from rota.engine.scheduler.plugins import FAULTS
 from rota.engine.scheduler.scheduler import Scheduler
 from rota.events.model import Trigger
-from rota.events.types import JobAllocated
+from rota.events.types import Event
 
 
 class Pass:
@@ -19,14 +19,14 @@ class Pass:
         self._steps = self._run()
 
     def advance(
-        self, now_us: int, record: Callable[[JobAllocated], None], should_pause: Callable[[], bool]
+        self, now_us: int, record: Callable[[Event], None], should_pause: Callable[[], bool]
     ) -> bool:
         """Returns whether the pass is over. One whose site has changed since it began is."""
         if not self._scheduler.is_current(self.cycle):
             return True
         self.cycle.now_us = now_us
-        for event in self._steps:
-            if event is not None:
+        for events in self._steps:
+            for event in events:
                 record(event)
             if should_pause():
                 return False
@@ -35,7 +35,7 @@ class Pass:
     def close(self) -> None:
         self._scheduler.end(self.cycle)
 
-    def _run(self) -> Iterator[JobAllocated | None]:
+    def _run(self) -> Iterator[list[Event]]:
         plugins = self._scheduler.plugins
         if plugins.policy is not None:
             try:
@@ -48,6 +48,6 @@ class Pass:
         self.cycle = self._scheduler.begin(self.cycle.now_us)
         yield from self._allocations(Fifo())
 
-    def _allocations(self, policy: Policy) -> Iterator[JobAllocated | None]:
+    def _allocations(self, policy: Policy) -> Iterator[list[Event]]:
         for start in policy.run_pass(self.cycle):
-            yield None if start is None else allocate(self.cycle, start, self.trigger)
+            yield [] if start is None else carry_out(self.cycle, start, self.trigger)

@@ -1,9 +1,10 @@
 """Where a shape fits, given the room on each node. Starts, plans and explanations all ask here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from rota.engine.scheduler.shape import Shape
+from rota.engine.scheduler.topology import Want
 from rota.engine.scheduler.vectors import members
 from rota.engine.syntax.features import Choice
 
@@ -16,26 +17,110 @@ class Part(NamedTuple):
     vector: int
 
 
-def place(shape: Shape, nodes: int, room_on: RoomOn) -> list[Part] | None:
-    """On as few of these nodes as will do, lowest numbers first, with the units spread evenly."""
-    for pool, need in shape.pool_needs:
-        if not shape.site.space.fits(room_on(pool), need):
-            return None
-    for choice in shape.choices:
-        if parts := place_as(shape, choice, nodes, room_on):
-            return parts
+def place(shape: Shape, nodes: int, room_on: RoomOn, most_leaves: int = 0) -> list[Part] | None:
+    """On as few of these nodes as will do, with the units spread evenly.
+
+    Those are the lightest, and then the closest together or, without a topology, the first.
+    """
+    if _has_licences(shape, room_on):
+        for choice in shape.choices:
+            if parts := place_as(shape, choice, nodes, room_on, most_leaves):
+                return parts
     return None
 
 
-def place_as(shape: Shape, choice: Choice, nodes: int, room_on: RoomOn) -> list[Part] | None:
-    layout = shape.layout
+def place_somewhere(shape: Shape, nodes: int, room_on: RoomOn) -> list[Part] | None:
+    """Finds something whenever `place` would, without looking at every node for the best."""
+    if shape.site.topology.confines and shape.layout.max_nodes > 1:
+        return place(shape, nodes, room_on)
+    if _has_licences(shape, room_on):
+        for choice in shape.choices:
+            if parts := place_anywhere(shape, choice, nodes, room_on):
+                return parts
+    return None
+
+
+def _has_licences(shape: Shape, room_on: RoomOn) -> bool:
+    return not shape.pool_needs or all(
+        shape.site.space.fits(room_on(pool), need) for pool, need in shape.pool_needs
+    )
+
+
+def place_as(
+    shape: Shape, choice: Choice, nodes: int, room_on: RoomOn, most_leaves: int = 0
+) -> list[Part] | None:
+    site, layout = shape.site, shape.layout
     nodes &= choice.nodes & shape.nodes
-    if nodes.bit_count() < layout.min_nodes:
+    if (count := nodes.bit_count()) < layout.min_nodes:
         return None
+    if count == 1 or not site.topology.guides_placement:
+        return _first_fit(shape, choice, members(nodes), room_on)
+    rooms = {node: room_on(node) for node in members(nodes)}
+    holding = _by_units(shape, rooms)
+    usable, tried = sum(holding.values()), 0
+    for lightest in site.lightest:
+        if usable & lightest != tried:
+            tried = usable & lightest
+            for groups in _proposals(shape, holding, tried, most_leaves):
+                order = (node for group in groups for node in members(group & tried))
+                if parts := _first_fit(shape, choice, order, rooms.__getitem__):
+                    return parts
+    return None
+
+
+def place_anywhere(shape: Shape, choice: Choice, nodes: int, room_on: RoomOn) -> list[Part] | None:
+    """Whatever the topology."""
+    nodes &= choice.nodes & shape.nodes
+    if nodes.bit_count() < shape.layout.min_nodes:
+        return None
+    return _first_fit(shape, choice, members(nodes), room_on)
+
+
+def _by_units(shape: Shape, rooms: dict[int, int]) -> dict[int, int]:
+    """The nodes that hold each number of units."""
+    site, holding = shape.site, {0: 0}
+    known: dict[tuple[int, int], int] = {}
+    for node, room in rooms.items():
+        key = (room, site.capacity[node])
+        if (units := known.get(key)) is None:
+            units = known[key] = shape.units_in(node, room)
+        holding[units] = holding.get(units, 0) | 1 << node
+    del holding[0]
+    return holding
+
+
+def _proposals(
+    shape: Shape, holding: dict[int, int], usable: int, most_leaves: int
+) -> Iterator[list[int]]:
+    layout, topology = shape.layout, shape.site.topology
+    want = Want(
+        usable, int.bit_count, layout.min_nodes, shape.fewest_nodes, most_leaves, shape.segment
+    )
+    even_share = -(-layout.units // layout.min_nodes)
+    roomy = usable & sum(nodes for units, nodes in holding.items() if units >= even_share)
+    if roomy.bit_count() >= layout.min_nodes:
+        yield from topology.proposals(want._replace(usable=roomy))
+    if layout.min_nodes < layout.max_nodes:
+
+        def units_in(nodes: int) -> int:
+            return sum([units * (nodes & each).bit_count() for units, each in holding.items()])
+
+        if units_in(usable) >= layout.units:
+            yield from topology.proposals(want._replace(room=units_in, amount=layout.units))
+    elif roomy != usable and usable.bit_count() >= layout.min_nodes:
+        yield from topology.proposals(want)
+    if layout.min_nodes == 1:  # One node spans nothing, even if the topology does not list it.
+        yield from ([1 << node] for node in members(roomy))
+
+
+def _first_fit(
+    shape: Shape, choice: Choice, nodes: Iterable[int], room_on: RoomOn
+) -> list[Part] | None:
+    layout = shape.layout
     even_share = -(-layout.units // layout.min_nodes)
     holds: dict[int, int] = {}
     roomy: list[int] = []
-    for node in members(nodes):
+    for node in nodes:
         if units := shape.units_in(node, room_on(node)):
             holds[node] = units
             if units >= even_share:

@@ -5,23 +5,29 @@ end to end in one NumPy array, so that it costs a few array operations whatever 
 """
 
 import copy
-import operator
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rota.engine.scheduler.placement import Part, place_as
+from rota.engine.scheduler.placement import Part, RoomOn, place_anywhere, place_as
 from rota.engine.scheduler.shape import Shape
 from rota.engine.scheduler.site import Site
 from rota.engine.scheduler.vectors import NEVER
 from rota.engine.syntax.features import Choice
 
+T = TypeVar("T")
 Array = NDArray[Any]
+Placer = Callable[[Choice, int, RoomOn, int], list[Part] | None]
+"""Places a job by one choice, among these nodes with that room, for a start at that time."""
+
+# Where a topology or a limit on hosts refuses instant after instant, the search then skips ever
+# more of them. The slot that it finds may be later than the earliest.
+_INSTANTS_TRIED_IN_TURN = 64
 
 
 class Timeline(NamedTuple):
@@ -38,6 +44,11 @@ class Windows(NamedTuple):
     nodes: Array
     firsts_us: Array
     lasts_us: Array
+
+    def after(self, from_us: int) -> "Windows":
+        kept = self.lasts_us >= from_us
+        firsts_us = np.maximum(self.firsts_us[kept], from_us)
+        return Windows(self.nodes[kept], firsts_us, self.lasts_us[kept])
 
 
 class Plan:
@@ -69,7 +80,8 @@ class Plan:
 
     def give_back(self, node: int, start_us: int, end_us: int, vector: int) -> None:
         """Only what was taken."""
-        self._alter(node, start_us, end_us, vector, operator.add)
+        plus = partial(self._site.space.plus, most=self._site.capacity[node])
+        self._alter(node, start_us, end_us, vector, plus)
 
     def _alter(
         self, node: int, start_us: int, end_us: int, vector: int, combine: Callable[[int, int], int]
@@ -85,17 +97,31 @@ class Plan:
         self.set_timeline(node, Timeline(times, rooms))
 
     def earliest(
-        self, shape: Shape, nodes: int, from_us: int, duration_us: int
+        self,
+        shape: Shape,
+        nodes: int,
+        from_us: int,
+        duration_us: int,
+        placer: Placer | None = None,
+        not_before: Callable[[int], int] | None = None,
     ) -> tuple[int, list[Part]] | None:
+        """`not_before` gives the first start from a time on that something else allows."""
         self._sync()
         options = (
-            self._earliest_as(shape, choice, nodes, from_us, duration_us)
+            self._earliest_as(shape, choice, nodes, from_us, duration_us, placer, not_before)
             for choice in shape.choices
         )
         return min(filter(None, options), key=lambda option: option[0], default=None)
 
     def _earliest_as(
-        self, shape: Shape, choice: Choice, nodes: int, from_us: int, duration_us: int
+        self,
+        shape: Shape,
+        choice: Choice,
+        nodes: int,
+        from_us: int,
+        duration_us: int,
+        placer: Placer | None,
+        not_before: Callable[[int], int] | None,
     ) -> tuple[int, list[Part]] | None:
         demands = _demands(shape, choice, nodes)
         if not demands:
@@ -104,29 +130,31 @@ class Plan:
             self._windows(need, whole, among, from_us, duration_us)
             for need, whole, among, _ in demands
         ]
-        for start_us in self._instants(spells, [count for *_, count in demands]):
+        counts = [count for *_, count in demands]
+        start_us = _first_met(spells, counts)
+        while not_before and start_us < NEVER and (later_us := not_before(start_us)) > start_us:
+            spells = [each.after(later_us) for each in spells]
+            start_us = _first_met(spells, counts)
+        if start_us >= NEVER:
+            return None
+
+        def attempt(start_us: int) -> tuple[int, list[Part]] | None:
             hosts = np.zeros(len(self._timelines), bool)
             for each in spells:
                 hosts[each.nodes[(each.firsts_us <= start_us) & (start_us <= each.lasts_us)]] = True
-            parts = place_as(
-                shape,
-                choice,
-                int.from_bytes(np.packbits(hosts, bitorder="little").tobytes(), "little"),
-                partial(self.room, start_us=start_us, end_us=start_us + duration_us),
-            )
-            if parts:
-                return start_us, parts
-        return None
+            among = int.from_bytes(np.packbits(hosts, bitorder="little").tobytes(), "little")
+            room_on = partial(self.room, start_us=start_us, end_us=start_us + duration_us)
+            if placer:
+                parts = placer(choice, among, room_on, start_us)
+            else:
+                parts = place_as(shape, choice, among, room_on)
+            return (start_us, parts) if parts else None
 
-    def _instants(self, spells: list[Windows], counts: list[int]) -> Iterator[int]:
-        """The starts worth trying, ascending. The first nearly always does."""
-        firsts_us = np.concatenate([each.firsts_us for each in spells])
-        starts_us = np.sort(firsts_us) if counts == [1] else _met(firsts_us, spells, counts)
-        if len(starts_us):
-            yield int(starts_us[0])
-            # Enough windows are open, yet it cannot be placed: any change of room may help.
-            later = (starts_us[0] < self._times) & (self._times < NEVER)
-            yield from _met(np.unique(self._times[later]), spells, counts).tolist()
+        if found := attempt(start_us):  # As nearly always.
+            return found
+        # Enough windows are open, yet it cannot be placed: any change of room may help.
+        later = (start_us < self._times) & (self._times < NEVER)
+        return _first_success(attempt, _met(np.unique(self._times[later]), spells, counts).tolist())
 
     def _windows(
         self, need: int, whole: int, nodes: int, from_us: int, duration_us: int
@@ -184,7 +212,7 @@ def _demands(shape: Shape, choice: Choice, nodes: int) -> list[tuple[int, int, i
     A job that could be spread in many ways is planned in the way that it would take on idle nodes.
     """
     nodes &= choice.nodes & shape.nodes
-    parts = place_as(shape, choice, nodes, shape.site.capacity.__getitem__)
+    parts = place_anywhere(shape, choice, nodes, shape.site.capacity.__getitem__)
     if parts is None:
         return []
     demands = []
@@ -195,6 +223,24 @@ def _demands(shape: Shape, choice: Choice, nodes: int) -> list[tuple[int, int, i
     smallest = demands[-1][0]
     demands += [(smallest, shape.whole, nodes & group, quota) for group, quota in choice.quotas]
     return demands + [(need, 0, 1 << pool, 1) for pool, need in shape.pool_needs]
+
+
+def _first_met(spells: list[Windows], counts: list[int]) -> int:
+    if counts == [1]:
+        return int(spells[0].firsts_us.min(initial=NEVER))
+    starts_us = _met(np.concatenate([each.firsts_us for each in spells]), spells, counts)
+    return int(starts_us[0]) if len(starts_us) else NEVER
+
+
+def _first_success(attempt: Callable[[int], T | None], instants_us: list[int]) -> T | None:
+    at, failed = 0, -1
+    while at < len(instants_us):
+        if attempt(instants_us[at]):
+            at = bisect_left(instants_us, True, failed + 1, at, key=lambda t: bool(attempt(t)))
+            return attempt(instants_us[at])
+        step = 1 if at < _INSTANTS_TRIED_IN_TURN else at // 8
+        at, failed = max(at + 1, min(at + step, len(instants_us) - 1)), at
+    return None
 
 
 def _met(instants_us: Array, spells: list[Windows], counts: list[int]) -> Array:

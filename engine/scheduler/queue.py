@@ -61,16 +61,18 @@ class Queue:
         self._unsorted: set[Group] = set()
 
     def add(self, job: Job, initial_priority: int) -> None:
-        ask = Ask.of(job.user, job.spec)
+        ask = Ask.of_job(job)
         # A job that became eligible late is younger than its id says, so it cannot share an order.
         late_us = job.eligible_us if job.eligible_us != job.submitted_us else 0
-        key = (ask, job.spec.nice, initial_priority, job.expedited, late_us)
+        key = (ask, job.spec.nice, initial_priority, job.expedited, job.spec.interactive, late_us)
         group = self._groups.get(key)
         if group is None:
             options = options_of(self._catalogue, ask)
             group = self._groups[key] = Group(key, options, initial_priority)
         insort(group.job_ids, job.id)
         self.group_of[job.id] = group
+        if self.ranking.usage_order:
+            self.ranking.usage_order.add(job, group)
         if group.job_ids[0] == job.id:
             self._unsorted.add(group)
 
@@ -78,6 +80,8 @@ class Queue:
         if group := self.group_of.pop(job_id, None):
             at = bisect_left(group.job_ids, job_id)
             del group.job_ids[at]
+            if self.ranking.usage_order:
+                self.ranking.usage_order.discard(job_id)
             if at == 0:
                 self._unsorted.add(group)
             if not group.job_ids:
@@ -86,9 +90,13 @@ class Queue:
     def rerank(self, ranking: Ranking) -> None:
         self.ranking = ranking
         self._unsorted.update(self._groups.values())
+        if ranking.usage_order:
+            ranking.usage_order.note_time()
 
     def heads(self) -> list[Entry]:
         """The first entry of each class, in order. The list is the caller's."""
+        if order := self.ranking.usage_order:
+            self._unsorted.update(order.refresh(self.ranking.at_us, self.ranking.ordinary_key))
         one_by_one = len(self._unsorted) * 8 < len(self._heads)
         for group in self._unsorted if one_by_one else ():
             for entry in group.heads:

@@ -1,7 +1,7 @@
 """A job's demand, translated for one site. Jobs that ask for the same things share one."""
 
 from bisect import bisect_left
-from functools import reduce
+from functools import cached_property, reduce
 from operator import and_
 
 from rota.engine.scheduler.layout import Layout
@@ -20,9 +20,10 @@ class Shape:
         preferred: bool,
         node_cap: int | None,
         reboots: bool = False,
+        cpu_set: str | None = None,
     ) -> None:
         """Raises Refusal for a demand that makes no sense, or that names what the site lacks."""
-        self.site = site
+        self.site, self._cpu_set = site, cpu_set
         space = site.space
         field = "prefer" if preferred else "constraint"
         self.expression: str = getattr(demand, field)
@@ -38,6 +39,12 @@ class Shape:
         )
         if node_cap:
             layout.cap_nodes(node_cap)
+        self.segment = demand.segment or 0
+        if self.segment and layout.min_nodes < layout.max_nodes:
+            raise Refusal("--segment needs one number of nodes: give --nodes", "demand.segment")
+        if 0 < self.segment < layout.min_nodes and layout.min_nodes % self.segment:
+            problem = f"{layout.min_nodes} nodes do not divide into segments of {self.segment}"
+            raise Refusal(problem, "demand.segment")
 
         self.not_excluded = site.all_nodes & ~site.named(demand.exclude, "demand.exclude")
         if listed.bit_count() >= layout.max_nodes:
@@ -55,16 +62,19 @@ class Shape:
         self.pools = sum(1 << pool for pool, _ in self.pool_needs)
 
         whole = [MEMORY] * layout.takes_all_memory
-        if demand.exclusive or demand.reboot or reboots:
-            whole += [CPUS, *filter(is_gpu, space.masks)]
-        self.whole = sum(space.masks[name] for name in whole)
+        if demand.reboot or reboots:
+            whole += [CPUS]
+        if demand.exclusive or CPUS in whole:
+            whole += [cpu_set or CPUS, *filter(is_gpu, space.masks)]
+        self.whole = sum(space.masks.get(name, 0) for name in set(whole))
         """The fields that the job takes entirely, on each of its nodes."""
+        self._whole_set = cpu_set if cpu_set in whole and CPUS not in whole else None
 
         self._needs: dict[int, int] = {}
         self.most_per_node = bisect_left(
             range(1, min(layout.most_per_node, space.amount(-1, CPUS)) + 1),
             True,
-            key=lambda units: not space.can_hold(layout.amounts(units)),
+            key=lambda units: not space.can_hold(self.amounts(units)),
         )
         self.large_enough = 0
         if self.most_per_node >= layout.fewest_per_node:
@@ -102,9 +112,21 @@ class Shape:
             raise Refusal(problem, "demand.licenses")
         return self.site.pools[name], self.site.space.pack({POOL_FIELD: count})
 
+    def amounts(self, units: int) -> dict[str, int]:
+        amounts = self.layout.amounts(units)
+        return amounts | {self._cpu_set: amounts[CPUS]} if self._cpu_set else amounts
+
+    @cached_property
+    def fewest_nodes(self) -> int:
+        """That could hold it, were they idle."""
+        kinds = (nodes & self.nodes for nodes in self.site.kinds.values())
+        samples = [nodes.bit_length() - 1 for nodes in kinds if nodes]
+        most = max((self.units_in(node, self.site.capacity[node]) for node in samples), default=1)
+        return max(self.layout.min_nodes, -(-self.layout.units // max(1, most)))
+
     def need(self, units: int) -> int:
         if units not in self._needs:
-            self._needs[units] = self.site.space.pack(self.layout.amounts(units))
+            self._needs[units] = self.site.space.pack(self.amounts(units))
         return self._needs[units]
 
     def units_in(self, node: int, room: int) -> int:
@@ -117,6 +139,8 @@ class Shape:
         fits = space.fits
         if not fits(room, self.least_need) or (room ^ self.site.capacity[node]) & self.whole:
             return 0
+        if self._whole_set and space.amount(room, CPUS) < space.amount(room, self._whole_set):
+            return 0
         fewest = self.layout.fewest_per_node
         if fewest == self.most_per_node:
             return fewest
@@ -127,6 +151,9 @@ class Shape:
         """Exactly what these units take from the room, with GPUs of any type made definite."""
         site, space = self.site, self.site.space
         vector = self.need(units) & ~self.whole | site.capacity[node] & self.whole
+        if self._whole_set:
+            cpus = space.amount(vector, self._whole_set)
+            vector = vector & ~space.masks[CPUS] | space.pack({CPUS: cpus})
         types = [name for name in site.gpu_types if site.capacity[node] & space.masks[name]]
         if not types:
             return vector

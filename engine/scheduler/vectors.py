@@ -63,6 +63,10 @@ class Space:
             return other
         return sum([min(one & mask, other & mask) for mask in self.masks.values()])
 
+    def plus(self, room: int, more: int, most: int) -> int:
+        """Stops at `most`."""
+        return room + self.lesser(more, self.minus(most, room))
+
     def minus(self, room: int, need: int) -> int:
         """Stops at zero."""
         return room - self.lesser(room, need)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from rota.engine.scheduler.placement import RoomOn, place_anywhere
 from rota.engine.scheduler.shape import Shape
 from rota.engine.scheduler.vectors import members
 from rota.events.model import CPUS, GPU, MEMORY
@@ -61,13 +62,27 @@ def need(shape: Shape) -> str:
     else:
         text = each
     if shape.whole:
-        alone = shape.whole & shape.site.space.masks[CPUS]
+        alone = shape.whole & shape.site.cpu_mask
         text += ", on nodes of its own" if alone else ", and all of the node's memory"
+    if 0 < shape.segment < layout.min_nodes:
+        text += f", in segments of {shape.segment}"
     if shape.expression:
         text += f", with features {shape.expression}"
     return text + "".join(
         f", and {count(n, f'{name} licence')}" for name, n in shape.licenses.items()
     )
+
+
+def too_far_apart(shape: Shape, nodes: int, room_on: RoomOn) -> str:
+    """For a shape that cannot be placed: how the topology forbids it, if that is all."""
+    topology = shape.site.topology
+    if not topology.confines or not any(
+        place_anywhere(shape, choice, nodes, room_on) for choice in shape.choices
+    ):
+        return ""
+    together = min(shape.fewest_nodes, shape.segment or shape.fewest_nodes)
+    each = " for each segment" * (together < shape.fewest_nodes)
+    return f"enough nodes have room, but not {topology.rule(together)}{each}"
 
 
 def unsuitable_nodes(shape: Shape, nodes: int) -> list[str]:
@@ -78,9 +93,9 @@ def unsuitable_nodes(shape: Shape, nodes: int) -> list[str]:
     if lacking := nodes & shape.not_excluded & ~shape.with_features:
         reasons.append(nodes_that(lacking, "lacks the features", "lack the features"))
     if small := nodes & shape.not_excluded & shape.with_features & ~shape.large_enough:
-        machines = [shape.site.machines[node] for node in members(small)]
-        wanted = shape.layout.amounts(shape.layout.fewest_per_node)
-        most = {name: max(each.resources.get(name, 0) for each in machines) for name in wanted}
+        machines = [shape.site.space.unpack(shape.site.capacity[node]) for node in members(small)]
+        wanted = shape.amounts(shape.layout.fewest_per_node)
+        most = {name: max(each.get(name, 0) for each in machines) for name in wanted}
         short = [amount(name, most[name]) for name in wanted if most[name] < wanted[name]]
         limit = f" (at most {listing(short)})" if short else ""
         reasons.append(nodes_that(small, "is too small", "are too small") + limit)

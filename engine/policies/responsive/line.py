@@ -48,7 +48,7 @@ class Standing(NamedTuple):
     """What the jobs of a class have in common."""
 
     precedence: Rank
-    """Expedited, has a reservation, partition tier. No estimate or wait outweighs it."""
+    """From its rank: expedited, partition tier and the like. No estimate or wait outweighs it."""
     estimate_s: float
     patience_us: float
     deferral_us: int
@@ -66,12 +66,16 @@ class Line:
         self._cycle, self._now_us, self._long_wait_s = cycle, cycle.now_us, long_wait_s
         self._learned_patience_s, self._min_patience_s = learned_patience_s, min_patience_s
         self._patience_s = max(learned_patience_s, min_patience_s)
-        self._standings: dict[tuple[Candidate, int, bool], Standing] = {}
+        self._standings: dict[tuple[Candidate, int, bool, bool], Standing] = {}
+        self._is_starving = cycle.ranking.is_starving
         self._ordinary_points: int | None = None
 
-    def for_slot(self, job: Job, candidate: Candidate) -> tuple[Rank, Stage, float]:
+    def for_slot(self, job: Job, candidate: Candidate) -> Rank:
         standing = self._standing(job, candidate)
         precedence, due_us = standing.precedence, job.eligible_us + standing.patience_us
+        if self._is_starving(job, candidate):  # By the site's own rule, and in its order.
+            order = self._cycle.ranking.rank(job, candidate, 0)[3]
+            return precedence, Stage.STARVING, order
         if due_us <= self._now_us:
             # Each start of an array's task resets this: an array that gets on is not starving.
             overdue_us = self._now_us - max(due_us, job.last_started_us)
@@ -80,7 +84,7 @@ class Line:
         stage = standing.stage
         return precedence, stage, due_us if stage is Stage.BLOCKED else standing.estimate_s
 
-    def for_backfill(self, job: Job, candidate: Candidate) -> tuple[Rank, Stage, float]:
+    def for_backfill(self, job: Job, candidate: Candidate) -> Rank:
         standing = self._standing(job, candidate)
         stage = Stage.BRIEF if standing.is_brief else Stage.ORDINARY
         return standing.precedence, stage, standing.estimate_s
@@ -100,13 +104,13 @@ class Line:
     def nodes_wanted_after(self, precedence: Rank) -> int:
         """By the classes ranked so far, which is all of them once a walk has begun."""
         nodes = 0
-        for (candidate, _, _), standing in self._standings.items():
+        for (candidate, *_), standing in self._standings.items():
             if standing.precedence > precedence:
                 nodes |= candidate.nodes
         return nodes
 
     def _standing(self, job: Job, candidate: Candidate) -> Standing:
-        key = (candidate, job.spec.nice, job.expedited)
+        key = (candidate, job.spec.nice, job.expedited, self._is_starving(job, candidate))
         standing = self._standings.get(key)
         if standing is None:
             standing = self._standings[key] = self._assess(job, candidate)
@@ -118,7 +122,7 @@ class Line:
         estimate_s = estimate_run_s(usage.recent if usage else (), limit_s)
         width = _width(candidate.shape, cycle.site.partition_nodes[candidate.partition.name])
         rank = cycle.ranking.rank(job, candidate, 0)
-        favour = self._favour(job, candidate, -rank[3])
+        favour = self._favour(job, candidate, cycle.ranking.priority(job, candidate, 0))
         # Where jobs have no limits, nothing bounds the delay from one that is let past.
         least_s = self._min_patience_s if limit_s else min(self._min_patience_s, estimate_s)
         part_kept = 1 - _PATIENCE_LOST_AT_FULL_WIDTH * width**_WIDTH_EXPONENT
@@ -143,7 +147,7 @@ class Line:
             config = self._cycle.site.config
             ordinary = replace(
                 candidate,
-                partition=max(config.partitions, key=lambda partition: partition.default),
+                origin=max(config.partitions, key=lambda partition: partition.default),
                 qos=max(config.qos, key=lambda qos: qos.default),
             )
             factors = self._cycle.ranking.factors(job, ordinary, 0)

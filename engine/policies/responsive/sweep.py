@@ -17,7 +17,7 @@ class Sweep:
     """One pass: down the line until each node is promised to a job, and then backfilling."""
 
     def __init__(self, cycle: Cycle, line: Line) -> None:
-        self._cycle, self._line = cycle, line
+        self._cycle, self._line, self._is_starving = cycle, line, cycle.ranking.is_starving
         self._with_at_most = [cycle.capacity.up] * _SLOTS_PER_NODE_WHEN_LATE
         """At each index, the nodes that no more than so many jobs with a slot could use."""
 
@@ -27,7 +27,8 @@ class Sweep:
         passed_over: list[Entry] = []
         for entry in self._cycle.queue(self._covered_last):
             is_covered, precedence, stage, *_ = entry.rank
-            if is_covered or not self._with_at_most[-1] or not self._cycle.capacity.open:
+            takes_more = self._with_at_most[-1] or self._cycle.ranking.may_starve
+            if is_covered or not takes_more or not self._cycle.open:
                 break
             if self._is_covered(entry.job, entry.candidate):
                 continue
@@ -58,7 +59,7 @@ class Sweep:
 
     def _is_covered(self, job: Job, candidate: Candidate) -> bool:
         """Whether its nodes have too many slots already for this job to get one."""
-        if candidate.nodes & self._with_at_most[0]:
+        if candidate.nodes & self._with_at_most[0] or self._is_starving(job, candidate):
             return False
         return not (candidate.nodes & self._with_at_most[-1] and self._line.is_late(job, candidate))
 
@@ -76,7 +77,7 @@ class Sweep:
 
     def _backfill(self, before: Rank | None = None) -> Iterator[Start | None]:
         for entry in self._cycle.startable(self._line.for_backfill):
-            if (before and entry.rank > before) or not self._cycle.capacity.open:
+            if (before and entry.rank > before) or not self._cycle.open:
                 return
             yield from self._start(entry)
 
