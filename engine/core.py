@@ -78,6 +78,7 @@ class Core:
         self.state = state
         self.now_us = max(now_us, state.time_us)
         self.due: set[Trigger] = set()
+        self.passes = 0
         self.scheduler = Scheduler(state, load, self.now_us)
         self.agents = Dispatcher(
             state, self.scheduler, self._record_and_settle, lambda: self.now_us
@@ -190,6 +191,7 @@ class Core:
         elif self.due and self.scheduler.indexes.capacity.up:
             trigger = min(self.due, key=_PRECEDENCE.__getitem__)
             self.due.clear()
+            self.passes += 1
             fresh = Pass(self.scheduler, trigger, self.now_us)
             if self._advance(fresh, should_pause):
                 if self._long_pass:

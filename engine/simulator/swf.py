@@ -10,11 +10,21 @@ from typing import NamedTuple
 from rota.errors import RotaError
 
 _MAX_PROCS = re.compile(r"\s*;\s*MaxProcs\s*:\s*([0-9]{1,9})\b", re.I)
+_START = re.compile(r"\s*;\s*UnixStartTime\s*:\s*([0-9]{1,10})\b", re.I)
 _FIELDS = 18
 _MAX_VALUE = 10**10
 _MAX_LINE = 10_000
 # Counted from 1, as the format's definition does.
-_COLUMNS = {"submit": 2, "runtime": 4, "allocated": 5, "processors": 8, "request": 9, "user": 12}
+_COLUMNS = {
+    "submit": 2,
+    "runtime": 4,
+    "allocated": 5,
+    "processors": 8,
+    "request": 9,
+    "user": 12,
+    "group": 13,
+    "queue": 15,
+}
 
 
 class TraceJob(NamedTuple):
@@ -23,6 +33,8 @@ class TraceJob(NamedTuple):
     request_s: int
     cpus: int
     user: int
+    group: int = -1
+    queue: int = -1
 
 
 class Trace(NamedTuple):
@@ -30,6 +42,8 @@ class Trace(NamedTuple):
     jobs: list[TraceJob]
     """By submission time, then by position in the file."""
     dropped: int
+    start_s: int = 0
+    """Since 1970: what its times count from."""
 
 
 def read_trace(path: Path, cpus: int | None = None) -> Trace:
@@ -45,17 +59,19 @@ def read_trace(path: Path, cpus: int | None = None) -> Trace:
 
 
 def _parse(path: Path, lines: Iterable[str], cpus: int | None) -> Trace:
-    rows = []
+    rows, start_s = [], 0
     for number, line in enumerate(lines, 1):
         if header := _MAX_PROCS.match(line):
             cpus = cpus or int(header[1])
+        elif header := _START.match(line):
+            start_s = int(header[1])
         elif fields := line.partition(";")[0].split():
             rows.append(_row(fields, f"{path}:{number}"))
     if not cpus:
         raise RotaError(f"{path} has no `; MaxProcs: N` line; give the machine's size with --cpus")
     jobs = [
-        TraceJob(submit, min(runtime, request), request, size, user)
-        for submit, runtime, allocated, processors, request, user in rows
+        TraceJob(submit, min(runtime, request), request, size, *owner_and_queue)
+        for submit, runtime, allocated, processors, request, *owner_and_queue in rows
         if (size := processors if processors > 0 else allocated) > 0
         and submit >= 0
         and min(runtime, request) > 0
@@ -64,7 +80,8 @@ def _parse(path: Path, lines: Iterable[str], cpus: int | None) -> Trace:
     if not jobs:
         needs = "a submit time, a run time, a requested time and a size that fits the machine"
         raise RotaError(f"{path} has no job with {needs}")
-    return Trace(cpus, sorted(jobs, key=lambda job: job.submit_s), len(rows) - len(jobs))
+    jobs.sort(key=lambda job: job.submit_s)
+    return Trace(cpus, jobs, len(rows) - len(jobs), start_s)
 
 
 def _row(fields: list[str], where: str) -> list[int]:

@@ -17,6 +17,8 @@ import msgspec
 from rota.engine import discovery
 from rota.engine.agent.protocol import Exited, Join, Prepared, Settings, Started
 from rota.engine.core import Core
+from rota.engine.outlook.forecast import Outlook
+from rota.engine.outlook.why import explain
 from rota.engine.scheduler.vectors import NEVER
 from rota.engine.syntax.selection import parse_selection
 from rota.events import codec
@@ -69,6 +71,8 @@ class PretendAgent:
         self.waiting = {}
         self.clearing = []
         """The exits whose epilogs run, until `end_epilogs`."""
+        self.paused = {}
+        """By key: how it will end, and since when it is stopped."""
 
     def obey(self, orders, now_us, fates):
         if self.loses_orders:
@@ -90,6 +94,20 @@ class PretendAgent:
         for key in orders.proceed:
             if key in self.waiting and key in self.running:
                 self._start(self.waiting.pop(key), now_us, fates)
+        for key in orders.pause:
+            if key in self.running and key not in self.paused:
+                self.paused[key] = (self.running[key], now_us)
+                self.running[key] = Exited(key, NEVER)
+        for key in orders.resume:
+            if key in self.paused:
+                end, since_us = self.paused.pop(key)
+                at_us = min(NEVER, end.at_us + now_us - since_us)
+                self.running[key] = msgspec.structs.replace(end, at_us=at_us)
+        for key, grace_s in orders.stop_within_s:
+            if key in self.running:
+                kill_us = now_us + (0 if self.obeys_stop else grace_s * SECOND_US)
+                end = Exited(key, kill_us, signal=15 if self.obeys_stop else 9, stopped=True)
+                self.running[key] = min(self.running[key], end, key=lambda end: end.at_us)
         for key in orders.stop:
             if key in self.running and self.obeys_stop:
                 self.exit(Exited(key, now_us, signal=15, stopped=True))
@@ -111,6 +129,7 @@ class PretendAgent:
 
     def exit(self, fact):
         del self.running[fact.key]
+        self.paused.pop(fact.key, None)
         if self.settings.scripts.epilog:
             self.clearing.append(fact)
         self._note(msgspec.structs.replace(fact, clearing=bool(self.settings.scripts.epilog)))
@@ -122,6 +141,7 @@ class PretendAgent:
 
     def reboot(self):
         self.running, self.facts, self.unsent, self.clearing = {}, {}, [], []
+        self.paused = {}
         self.spool_id += "+"
 
     def greeting(self):
@@ -188,10 +208,13 @@ class Cluster:
         self.fates[self.state.next_job_id] = (runs_for, exit_code)
         return self.do(rq.Submit(job_spec(**options), PAYLOAD), user).job_id
 
+    def ask_to_submit(self, user="alice", **options):
+        return self.ask(rq.Submit(job_spec(**options), PAYLOAD), user)
+
     def refusal(self, user="alice", **options):
         """The reply to a submission that has to be refused."""
         seq = self.state.seq
-        reply = self.ask(rq.Submit(job_spec(**options), PAYLOAD), user)
+        reply = self.ask_to_submit(user, **options)
         assert reply.error
         assert self.state.seq == seq
         return reply
@@ -214,6 +237,14 @@ class Cluster:
     def configure(self, **config):
         """Replaces the whole configuration, which is written as in the file."""
         return self.do(rq.Reconfigure(msgspec.convert(config, Config)), "root")
+
+    def config_error(self, **config):
+        """The reply to a configuration that has to be refused."""
+        before = self.state.cluster.config
+        reply = self.ask(rq.Reconfigure(msgspec.convert(config, Config)))
+        assert reply.error
+        assert self.state.cluster.config is before
+        return reply
 
     def reserve(self, name, nodes="ALL", start=0, duration=HOUR, users=("alice",), **options):
         extras = {key: options.pop(key) for key in ("node_count", "ignore_jobs") if key in options}
@@ -271,6 +302,9 @@ class Cluster:
         timer_us = self.core.next_timer_us
         awaits_a_pass = timer_us <= self.now_us and not self.schedules
         return min(NEVER if awaits_a_pass else timer_us, min(exits, default=NEVER))
+
+    def advance_to(self, seconds):
+        self.advance(seconds - self.now)
 
     def tick(self):
         """The periodic trigger, which also retires jobs."""
@@ -369,6 +403,14 @@ class Cluster:
 
     def start_of(self, text):
         return (self.run_of(text).allocated_us - BEGINNING_US) / SECOND_US
+
+    def outlook(self):
+        return Outlook(decode_snapshot(encode_snapshot(self.state)), self.load, self.now_us)
+
+    def why(self, job_id):
+        outlook = self.outlook()
+        job = outlook.state.jobs[job_id]
+        return explain(outlook, job, job.pending)
 
     def events_of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

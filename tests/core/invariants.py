@@ -5,7 +5,7 @@ from collections import Counter
 from rota.engine.scheduler.calendar import next_window
 from rota.engine.scheduler.site import describe_machines
 from rota.events import types as ev
-from rota.events.model import DAY_US, GPU, SECOND_US
+from rota.events.model import CPUS, DAY_US, GPU, SECOND_US
 from rota.projections import ranges
 
 
@@ -31,6 +31,21 @@ def check_free_to_start(job, event):
         assert event.time_us + event.time_limit_s * SECOND_US <= job.spec.deadline_us
 
 
+def shares_cpus(config):
+    """Then `check_running_cpus` applies instead."""
+    return config.preemption.by != "none" or any(p.oversubscribe > 1 for p in config.partitions)
+
+
+def check_running_cpus(state):
+    """Jobs that are ending do not count: they are continued, to take their signal."""
+    cpus = Counter()
+    for run in state.runs.values():
+        for share in run.shares if run.state == "RUNNING" else ():
+            cpus[share.node] += share.resources[CPUS]
+    for machine in describe_machines(state.cluster.config, state.nodes.values()):
+        assert cpus[machine.name] <= machine.resources[CPUS]
+
+
 def check_room(state, event):
     config = state.cluster.config
     nodes = [state.nodes[share.node] for share in event.shares]
@@ -43,7 +58,7 @@ def check_room(state, event):
         for name, count in share.resources.items():
             assert count > 0
             # Devices may change type under a run, so GPUs are checked by their numbers.
-            if not name.startswith(GPU):
+            if not name.startswith(GPU) and not (name == CPUS and shares_cpus(config)):
                 assert node.used.get(name, 0) + count <= machine.resources[name], (node, share)
         kinds = Counter(machine.gpu_devices[device] for device in share.gpu_devices)
         assert kinds.total() == share.resources.get(GPU, 0)

@@ -4,22 +4,13 @@ import random
 
 import pytest
 
-from rota.engine.outlook.forecast import Outlook, waiting_reason
+from rota.engine.outlook.forecast import waiting_reason
 from rota.engine.outlook.why import explain
 from rota.events.config import PartitionConfig, QosConfig, SchedulerConfig
 from rota.events.model import Hardware
-from rota.projections.snapshots import decode_snapshot, encode_snapshot
 from tests.core.harness import HOUR, Cluster, at
 
-
-def outlook(cluster):
-    return Outlook(decode_snapshot(encode_snapshot(cluster.state)), cluster.load, cluster.now_us)
-
-
-def why(cluster, job_id):
-    view = outlook(cluster)
-    job = view.state.jobs[job_id]
-    return explain(view, job, job.pending)
+outlook, why = Cluster.outlook, Cluster.why
 
 
 def test_the_tasks_of_an_array_share_the_reason_of_the_first_that_was_turned_down():
