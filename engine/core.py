@@ -79,6 +79,8 @@ class Core:
         self.now_us = max(now_us, state.time_us)
         self.due: set[Trigger] = set()
         self.passes = 0
+        self.problems: dict[str, str] = {}
+        """What the shell has to tell `rota status`, by subject."""
         self.scheduler = Scheduler(state, load, self.now_us)
         self.agents = Dispatcher(
             state, self.scheduler, self._record_and_settle, lambda: self.now_us
@@ -147,7 +149,7 @@ class Core:
             self.due.add(Trigger.ON_DEMAND)
         elif isinstance(request, rq.Inspect):
             reply.details = self.scheduler.plugins.health()
-            reply.details["errors"] += self.sanity.reports
+            reply.details["warnings"] = [*self.sanity.reports, *self.problems.values()]
         elif isinstance(request, rq.Submit) and request.test_only:
             reply.details = msgspec.to_builtins(self._imagine(events.pop()))
         elif isinstance(request, rq.Submit):
@@ -207,6 +209,8 @@ class Core:
         self.agents.follow_up()
         for event in self.scheduler.take_turns(self.now_us):
             self._record(event, SCHEDULER)
+            if isinstance(event, ev.JobSuspended) and event.cause == "calendar":
+                self.due.add(Trigger.JOB_CHANGED)  # A dedicated job may now have its CPUs.
         self._scheduler_wakes_us = self.scheduler.next_change_us(self.now_us)
 
     @property

@@ -52,6 +52,7 @@ def _configured(state: State, job: Job, event: ev.JobConfigured) -> Run:
 def _started(state: State, job: Job, event: ev.JobStarted) -> Run:
     run = state.runs[job.id + event.task]
     run.started_us, run.stdout, run.stderr = event.started_us, event.stdout, event.stderr
+    run.suspended_before_start_us = run.paused_us(event.started_us)
     job.last_started_us = max(job.last_started_us, event.started_us)
     return run
 
@@ -135,7 +136,7 @@ def _ended(state: State, job: Job, event: ev.AttemptEnded) -> Run:
     if run.licenses:
         _add(state.licenses_used, run.licenses, -1)
     if run.started_us is not None:
-        active_us = max(0, event.ended_us - run.started_us - run.suspended_us)
+        active_us = max(0, event.ended_us - run.started_us - run.paused_us(event.ended_us))
         _record_usage(state, job, run, active_us // SECOND_US)
     return run
 

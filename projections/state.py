@@ -163,6 +163,7 @@ class Run(Record):
     suspension: Suspension | None = None
     suspended_us: int = 0
     """The length of its suspensions that are over."""
+    suspended_before_start_us: int = 0
     steps: dict[str, Step] | None = None
     """Those that are open, by the id of the request for each."""
     next_step: int = 0
@@ -195,6 +196,13 @@ class Run(Record):
         """How much of its time limit it has used."""
         until_us = min(at_us, self.suspension.since_us) if self.suspension else at_us
         return max(0, until_us - self.allocated_us - self.suspended_us)
+
+    def paused_us(self, at_us: int) -> int:
+        """Since its script started."""
+        if self.started_us is None:
+            return 0
+        current_us = at_us - self.suspension.since_us if self.suspension else 0
+        return max(0, self.suspended_us + current_us - self.suspended_before_start_us)
 
     def end_suspension(self, at_us: int) -> None:
         if self.suspension:

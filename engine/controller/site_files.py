@@ -30,22 +30,20 @@ class SiteFiles:
     def __init__(self, core: Core, accept: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
         """`accept` runs an action between two passes."""
         self._core, self._accept = core, accept
-        self._problems: dict[str, str] = {}
+        self._problems = core.problems
+        self._logged: list[str] = []
         self._fetched = (CalendarConfig(), 0.0)
-
-    @property
-    def problems(self) -> list[str]:
-        return list(self._problems.values())
 
     async def run(self) -> None:
         await asyncio.gather(self._watch_calendar(), self._keep_dumping())
 
     async def _watch_calendar(self) -> None:
         while True:
-            await self.read_calendar()
+            await self._read_calendar()
+            self._log_sanity()
             await asyncio.sleep(POLL_S)
 
-    async def read_calendar(self) -> None:
+    async def _read_calendar(self) -> None:
         """What cannot be read stays as it was, and is tried again."""
         cluster = self._core.state.cluster
         calendar, known = cluster.config.calendar, cluster.almanac
@@ -89,6 +87,12 @@ class SiteFiles:
                 except OSError as error:
                     self._note("dump", f"cannot write the job dump {path}: {error.strerror}")
             await asyncio.sleep(max(POLL_S, took_s / _DUMPS_SHARE_OF_TIME))
+
+    def _log_sanity(self) -> None:
+        reports = self._core.sanity.reports
+        for report in (each for each in reports if each not in self._logged):
+            logger.warning("%s", report)
+        self._logged = reports
 
     def _note(self, subject: str, problem: str | None) -> None:
         if problem is None:

@@ -39,6 +39,8 @@ def start(context: Context, request: rq.StartStep) -> list[ev.Event]:
     job, run = _running(context, request)
     if run.started_us is None:
         raise Busy(f"job {run.label} has not started yet")
+    if run.suspension:
+        raise Busy(f"job {run.label} is suspended")
     if run.next_step >= MAX_STEPS:
         raise Refusal(f"a job may have {MAX_STEPS} steps")
     wish = _Wish(job, run, request)

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rota.engine.agent.protocol import Exited, Key, Started, StepExited
+from rota.engine.agent.protocol import Exited, Key, Orders, Started, StepExited
 from rota.engine.dispatch.outbox import ErrandKind, Outbox, key_of
 from rota.engine.dispatch.outcomes import conclusion, judge, setback
 from rota.events import types as ev
-from rota.events.model import JobState, Outcome
+from rota.events.model import SECOND_US, JobState, Outcome
 from rota.projections.state import Job, Run, State
 
 CONTROLLER = "rota:controller"
@@ -52,8 +52,11 @@ class Attempts:
             return
         elif isinstance(event, ev.AttemptEnded):
             self._progress.pop(key_of(run), None)
-        elif isinstance(event, ev.JobExited):
+        elif isinstance(event, ev.JobExited | ev.JobPreempted):
             self._stop(run)
+        elif isinstance(event, ev.JobSuspended | ev.JobResumed):
+            for orders in outbox.to_nodes_of(run):
+                _order_turn(orders, run)
         elif run.configuring or isinstance(event, ev.ShareReleased):
             self.review(run)
         elif isinstance(event, ev.JobAllocated | ev.JobConfigured):
@@ -63,15 +66,25 @@ class Attempts:
 
     def _stop(self, run: Run) -> None:
         for orders in self._outbox.to_nodes_of(run):
-            orders.stop.append(key_of(run))
+            self._order_stop(orders, run)
         self.review(run)
+
+    def _order_stop(self, orders: Orders, run: Run) -> None:
+        # Its grace time is cut short if its script ends, or if its owner cancels it.
+        if run.preemption and not run.outcome and run.stop_as is not JobState.CANCELLED:
+            grace_s = -((self._now_us() - run.preemption.kill_us) // SECOND_US)
+            orders.stop_within_s.append((key_of(run), max(0, grace_s)))
+        else:
+            orders.stop.append(key_of(run))
 
     def repeat_orders(self, run: Run, node: str) -> None:
         """For a node that has joined again, and may have missed any of them."""
         key = key_of(run)
         if run.stop_as:
-            self._outbox.to(node).stop.append(key)
+            self._order_stop(self._outbox.to(node), run)
             return
+        if run.suspension or run.suspended_us:
+            _order_turn(self._outbox.to(node), run)
         if run.started_us is not None or len(self._progress[key].prepared) == len(run.shares):
             self._outbox.to(node).proceed.append(key)
         for step in (run.steps or {}).values():
@@ -193,6 +206,15 @@ class Attempts:
     def _when(self, run: Run, fact: Started | Exited) -> int:
         """The node's clock may be wrong."""
         return max(min(fact.at_us, self._now_us()), run.started_us or run.allocated_us)
+
+
+def _order_turn(orders: Orders, run: Run) -> None:
+    """To pause or to resume, in place of any earlier such order."""
+    key = key_of(run)
+    for keys in (orders.pause, orders.resume):
+        if key in keys:
+            keys.remove(key)
+    (orders.pause if run.suspension else orders.resume).append(key)
 
 
 def _attempt(run: Run) -> tuple[int, int, int | None, int]:

@@ -17,7 +17,7 @@ def judge(state: State, run: Run, node: str, fact: Exited, at_us: int) -> Outcom
         return setback(state, run, JobState.FAILED, at_us, fact.error, holds)
     if node != run.shares[0].node and not (fact.out_of_memory or fact.error):
         return None
-    if run.stop_as and (run.stop_as is JobState.REQUEUED or fact.stopped):
+    if run.stop_as and (run.stop_as is JobState.REQUEUED or run.preemption or fact.stopped):
         ending = run.stop_as
     elif fact.out_of_memory:
         ending = JobState.OUT_OF_MEMORY
@@ -46,7 +46,7 @@ def conclusion(run: Run, outcome: Outcome, cpu_us: int = 0, peak_mib: int = 0) -
     """A requeue or a cancellation may have come since the outcome was known."""
     ending, again = outcome.state, outcome.again
     if run.stop_as is JobState.REQUEUED:
-        ending, again = run.stop_as, True
+        ending, again = JobState.PREEMPTED if run.preemption else run.stop_as, True
     elif run.stop_as is JobState.CANCELLED and (again or ending is JobState.REQUEUED):
         ending, again = run.stop_as, False
     kind = ev.JobInterrupted if again else ev.JobCompleted

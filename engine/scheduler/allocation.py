@@ -185,7 +185,8 @@ def _share(cycle: Cycle, start: Start, part: Part) -> Share:
             cpu_set,
             machine.name,
             machine.resources[CPUS],
-            resources[CPUS],
+            # Jobs that take turns have no CPUs of their own.
+            resources[CPUS] if candidate.partition.oversubscribe == 1 else None,
             (core for share in held for core in share.cores),
         )
     devices: list[int] = []

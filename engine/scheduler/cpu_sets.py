@@ -52,7 +52,7 @@ class CpuSets:
         return sets | {_UNCLAIMED: unclaimed}
 
     def choose(
-        self, resource: str, host: str, cpus: int, count: int, busy: Iterable[int]
+        self, resource: str, host: str, cpus: int, count: int | None, busy: Iterable[int]
     ) -> tuple[int, ...]:
         """The least used of that set's CPUs. None on a node of which nothing is claimed."""
         if not any(claim.covers(host) for claim in self._claims):

@@ -23,16 +23,21 @@ _PATIENCE_US = 5 * MINUTE_US
 Place = Callable[[int, RoomOn], list[Part] | None]
 
 
-def absences(victims: Iterable[Victim]) -> Absences:
+def absences(victims: Iterable[Victim]) -> dict[int, bool]:
     return {victim.run.task_id: victim.keeps_memory for victim in victims}
+
+
+def _in_turn(victim: Victim) -> tuple[tuple[int, ...], int, int]:
+    """Of equals, the one that has done the least work goes first."""
+    return victim.worth or (), -victim.run.allocated_us, -victim.run.task_id
 
 
 @dataclass(slots=True)
 class _Reach:
     """What one power could have if all its victims gave way."""
 
-    victims: list[Victim]
-    absent: Absences
+    victims: dict[int, Victim]
+    absent: dict[int, bool]
     nodes: int
     """Those where that is more than is free."""
     rooms: dict[int, int] = field(default_factory=dict)
@@ -47,6 +52,7 @@ class Crowding:
         self._cycle, self._capacity, self._site = cycle, cycle.capacity, cycle.site
         self._reaches: dict[Power, _Reach] = {}
         self._claimed: dict[int, list[int]] = {}
+        self._last_chosen: list[Victim] = []
         self._stuck = 0
 
     def victim(self, power: Power, run: Run) -> Victim | None:
@@ -81,22 +87,31 @@ class Crowding:
     def _reach(self, power: Power) -> _Reach:
         reach = self._reaches.get(power)
         if reach is None:
-            runs = (
-                self._cycle.state.runs.values()
-                if power.tier or power.qos or power.is_dedicated
-                else ()
-            )
-            victims = list(filter(None, (self.victim(power, run) for run in runs)))
-            # Of equals, the one that has done the least work goes first.
-            victims.sort(
-                key=lambda each: (each.worth or (), -each.run.allocated_us, -each.run.task_id)
-            )
+            has_victims = power.tier or power.qos or power.is_dedicated
+            runs = self._cycle.state.runs.values() if has_victims else ()
+            victims = sorted(filter(None, (self.victim(power, run) for run in runs)), key=_in_turn)
             nodes = self._site.partition_nodes.get(power.shares_in, 0)
             for victim in victims:
                 nodes |= victim.nodes
-            reach = self._reaches[power] = _Reach(victims, absences(victims), nodes)
+            by_task = {victim.run.task_id: victim for victim in victims}
+            reach = self._reaches[power] = _Reach(by_task, absences(victims), nodes)
             self._recount(power, reach, nodes)
         return reach
+
+    def _refresh(self, victims: list[Victim]) -> bool:
+        """Returns whether any has changed, by this pass's doing or while it paused."""
+        has_changed = False
+        for run in (victim.run for victim in victims):
+            is_there = self._cycle.state.runs.get(run.task_id) is run
+            for power, reach in self._reaches.items():
+                if known := reach.victims.get(run.task_id):
+                    current = self.victim(power, run) if is_there else None
+                    has_changed |= current != known
+                    if current:
+                        reach.victims[run.task_id] = current
+                    else:
+                        del reach.victims[run.task_id], reach.absent[run.task_id]
+        return has_changed
 
     def _recount(self, power: Power, reach: _Reach, nodes: int) -> None:
         has_cpus = self._site.space.masks[CPUS]
@@ -124,17 +139,12 @@ class Crowding:
         """A placement that delays no slot, for a job for which the free room is not enough."""
         if not self.may_fit(power, shape):
             return None
-        reach, capacity, runs = self._reach(power), self._capacity, self._cycle.state.runs
+        reach, capacity = self._reach(power), self._capacity
         nodes &= self._usable(reach)
         sharing = self._site.partitions.get(power.shares_in)
         for depth in range(2, sharing.oversubscribe + 1) if sharing else ():
             if parts := place(nodes & capacity.ready, self._room(power, {}, end_us, depth)):
                 return parts, []
-        victims = [
-            each
-            for each in reach.victims
-            if each.nodes & (nodes | shape.pools) and runs.get(each.run.task_id) is each.run
-        ]
 
         def attempt(gone: list[Victim]) -> list[Part] | None:
             roomy = -1 if sharing else capacity.open
@@ -148,8 +158,15 @@ class Crowding:
             fits = self._site.space.fits
             return all(fits(room_on(node), need) for node, need in needs if among >> node & 1)
 
+        wanted = nodes | shape.pools
         by_size = not self._site.config.preemption.youngest_first
-        return choose_victims(victims, attempt, holds, shape.pools, by_size) if victims else None
+        self._refresh(self._last_chosen)
+        while victims := [each for each in reach.victims.values() if each.nodes & wanted]:
+            found = choose_victims(victims, attempt, holds, shape.pools, by_size)
+            self._last_chosen = found[1] if found else []
+            if not self._refresh(self._last_chosen):
+                return found
+        return None
 
     def _room(self, power: Power, absent: Absences, end_us: int, depth: int = 0) -> RoomOn:
         cycle, lesser = self._cycle, self._site.space.lesser

@@ -27,14 +27,25 @@ Holds = Callable[[list[Part], list[Victim], int], bool]
 """Whether the parts fit, and the licences, on these nodes when those victims give way."""
 
 
+class _Trial(NamedTuple):
+    parts: list[Part]
+    needed: list[Victim]
+    removed: list[Victim]
+    """In order, until the job fitted."""
+
+    @property
+    def cost(self) -> int:
+        return sum(victim.worth is not None for victim in self.needed)
+
+
 def choose_victims(
     victims: list[Victim], attempt: Attempt, holds: Holds, pools: int, by_size: bool
 ) -> tuple[list[Part], list[Victim]] | None:
     """The victims come in order of worth. None that is chosen could be spared."""
     free = [each for each in victims if each.worth is None]
-    others = victims[len(free) :]
+    others = [each for each in victims if each.worth is not None]
 
-    def search(order: list[Victim]) -> tuple[list[Part], list[Victim], list[Victim]] | None:
+    def remove_in(order: list[Victim]) -> _Trial | None:
         count = _shortest_prefix(len(order), lambda count: bool(attempt(free + order[:count])))
         if not (parts := attempt(free + order[:count])):
             return None
@@ -43,24 +54,22 @@ def choose_victims(
         for victim in reversed(needed.copy()):
             rest = [each for each in needed if each is not victim]
             needed = rest if holds(parts, rest, victim.nodes) else needed
-        return parts, needed, order[:count]
+        return _Trial(parts, needed, order[:count])
 
-    def cost(found: tuple[list[Part], list[Victim], list[Victim]]) -> int:
-        return sum(each.worth is not None for each in found[1])
-
-    best = search(others)
-    if best is not None and cost(best) > 1:
-        *earlier, last = best[2]
-        taken = nodes_of(best[0])
+    best = remove_in(others)
+    if best is None:
+        return None
+    if best.cost > 1:
+        *earlier, last = best.removed
+        taken = nodes_of(best.parts)
         # The last was needed, and may do alone or nearly.
         orders = [[last, *sorted(earlier, key=lambda each: -(each.nodes & taken).bit_count())]]
         if by_size and last.worth:
             # One large job may spare several small ones, if its priority is no higher.
             peers = [each for each in others if each.worth and each.worth[0] <= last.worth[0]]
             orders.append(sorted(peers, key=_largest_first))
-        best = min([*filter(None, map(search, orders[:1])), best], key=cost)
-        best = min([best, *filter(None, map(search, orders[1:]))], key=cost)
-    return best and best[:2]
+        best = min([best, *filter(None, map(remove_in, orders))], key=lambda trial: trial.cost)
+    return best.parts, best.needed
 
 
 def _largest_first(victim: Victim) -> tuple[int, int]:

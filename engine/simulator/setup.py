@@ -70,6 +70,13 @@ def pool(site: Config, cpus: int) -> Setup:
     return Setup(config, {"pool": Hardware(cpus, _ANY_MEMORY_MIB)}, is_pool=True)
 
 
+def left_out(site: Config, pooled: Config) -> bool:
+    """Whether a pool lacks any of the site's policy."""
+    keys = ("limits", "dedicated_times", "outages", "topology", "preemption")
+    has_roles = any(each.role != "batch" or each.oversubscribe > 1 for each in site.partitions)
+    return has_roles or any(getattr(site, key) != getattr(pooled, key) for key in keys)
+
+
 def whole_site(site: Config, routes: Mapping[int, Route]) -> Setup:
     """All but its accounts, since the trace has its own users, and its scripts."""
     lists = [section.names for section in site.nodes if not hostlist.is_all(section.names)]

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from rota.cli.common import parser_for
+from rota.cli.site import print_topology
 from rota.cli.terminal import print_fields, print_json, print_table, safe
 from rota.client import Client
 from rota.units import format_duration, format_mib
@@ -59,10 +60,15 @@ def _print_status(found: dict[str, Any]) -> None:
 
 
 def nodes(arguments: list[str]) -> None:
-    options = parser_for("nodes").parse_args(arguments)
-    found = Client().get("/v1/nodes")
+    parser = parser_for("nodes")
+    parser.add_argument("--topology", action="store_true", help="draw the switches or blocks")
+    options = parser.parse_args(arguments)
+    found = Client().get("/v1/topology" if options.topology else "/v1/nodes")
     if options.json:
         print_json(found)
+        return
+    if options.topology:
+        print_topology(found)
         return
     print_table(
         (
@@ -101,9 +107,17 @@ def nodes(arguments: list[str]) -> None:
 
 def schedule(arguments: list[str]) -> None:
     parser = parser_for("schedule")
-    parser.add_argument("--dry-run", action="store_true", help="only show what it would start")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--dry-run", action="store_true", help="only show what it would start")
+    instead.add_argument("--dump", action="store_true", help="only list the pending jobs, in order")
     options = parser.parse_args(arguments)
-    if not options.dry_run:
+    if options.dump:
+        lines = Client().get("/v1/dump").splitlines()
+        if options.json:
+            print_json({"lines": lines})
+        else:
+            print("\n".join(line and safe(line) for line in lines))
+    elif not options.dry_run:
         reply = Client().send("Schedule")
         if options.json:
             print_json({"seq": reply["seq"]})

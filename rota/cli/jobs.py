@@ -11,11 +11,12 @@ from rota.units import format_duration, format_mib
 
 Json = dict[str, Any]
 
-_UNFINISHED = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING")
+_UNFINISHED = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "COMPLETING")
 _STATES = {
     "PD": "PENDING",
     "CF": "CONFIGURING",
     "R": "RUNNING",
+    "S": "SUSPENDED",
     "CG": "COMPLETING",
     "CD": "COMPLETED",
     "F": "FAILED",
@@ -23,7 +24,13 @@ _STATES = {
     "TO": "TIMEOUT",
     "DL": "DEADLINE",
     "NF": "NODE_FAIL",
+    "PR": "PREEMPTED",
     "OOM": "OUT_OF_MEMORY",
+}
+_SUSPENSIONS = {
+    "Preempted": "it was preempted, and goes on when its CPUs are free again",
+    "TimeSlice": "it takes turns with other jobs of its partition",
+    "Calendar": "it was delayed into dedicated time or an outage, and goes on afterwards",
 }
 
 
@@ -114,7 +121,10 @@ def _print_table(jobs: list[Json], with_start: bool = False) -> None:
 
 
 def _run_time(job: Json) -> str | None:
-    return job["started"] and format_duration(seconds_between(job["started"], job["ended"]))
+    if not job["started"]:
+        return None
+    seconds = seconds_between(job["started"], job["ended"]) - (job["suspended_s"] or 0)
+    return format_duration(max(0, seconds))
 
 
 def show(arguments: list[str]) -> None:
@@ -148,6 +158,7 @@ def show(arguments: list[str]) -> None:
             "time limit": job["time_limit_s"] and format_duration(job["time_limit_s"]),
             "steps": ", ".join(f"{step['id']} ({step['name']})" for step in job["steps"]),
             "run time": _run_time(job),
+            "suspended": job["suspended_s"] and format_duration(job["suspended_s"]),
             "CPU time": job["cpu_time_s"] and f"{job['cpu_time_s']:.2f} s",
             "peak memory": job["peak_memory_mib"] and format_mib(job["peak_memory_mib"]),
             **{
@@ -171,6 +182,11 @@ def why(arguments: list[str]) -> None:
     answer = Client().about(options.job, "/why")
     if options.json:
         print_json(answer)
+    elif answer["state"] == "SUSPENDED":
+        cause = _SUSPENSIONS.get(
+            Client().about(options.job, "?brief")["reason"], "it was so just now"
+        )
+        print(safe(f"Job {answer['id']} is SUSPENDED: {cause}."))
     elif answer["state"] != "PENDING":
         print(
             safe(

@@ -30,6 +30,7 @@ COMMANDS = {
     "update": ("submit", "change a pending job, with sbatch's options"),
     "nodes": ("cluster", "list the nodes"),
     "node": ("node", "drain, down, resume, reboot or remove nodes"),
+    "limits": ("site", "what is in use against each of the site's caps"),
     "token": ("token", "create, list or revoke the tokens of users and of new nodes"),
     "reservation": ("reservations", "list, create or delete reservations"),
     "config": ("config", "show, check or apply the configuration"),

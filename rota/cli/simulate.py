@@ -1,5 +1,7 @@
 """`rota simulate`."""
 
+import re
+from argparse import ArgumentTypeError
 from pathlib import Path
 
 import msgspec
@@ -7,9 +9,10 @@ from msgspec.structs import replace
 
 from rota.cli.common import argument_type, parser_for, progress_bar
 from rota.cli.config import checked
-from rota.cli.terminal import print_fields, print_json
-from rota.engine import discovery
+from rota.cli.terminal import print_fields, print_json, warn
+from rota.engine import almanac, discovery
 from rota.engine.simulator import run
+from rota.engine.simulator.setup import Route, left_out, pool, whole_site
 from rota.engine.simulator.swf import read_trace
 from rota.events.config import Config
 from rota.units import format_duration, parse_count
@@ -25,29 +28,46 @@ def simulate(arguments: list[str]) -> None:
         metavar="NAME",
         help="fifo, easy, backfill (the default), responsive, or a plugin",
     )
-    parser.add_argument(
-        "--config", metavar="FILE", help="for priority weights, plugins and their settings"
-    )
-    parser.add_argument(
+    parser.add_argument("--config", metavar="FILE", help="for its policy, limits and calendar")
+    machine = parser.add_mutually_exclusive_group()
+    machine.add_argument(
         "--cpus",
         type=argument_type(parse_count),
         metavar="N",
         help="instead of the header's MaxProcs",
     )
+    machine.add_argument(
+        "--site",
+        action="store_true",
+        help="run on the configuration's nodes and partitions, and not on one pool",
+    )
+    parser.add_argument(
+        "--queue",
+        type=_queue,
+        action="append",
+        default=[],
+        metavar="N=PARTITION[:QOS]",
+        help="with --site: where the jobs of the trace's queue N are submitted",
+    )
     options = parser.parse_args(arguments)
-    site = checked(options.config).config if options.config else Config()
-    # The trace has its own machine and users, so the site's nodes and accounts do not apply.
-    config = Config(site.scheduler, site.priority, settings=site.settings)
-    if options.policy and options.policy != config.scheduler.policy:
-        settings = {
-            name: each for name, each in config.settings.items() if name != config.scheduler.policy
-        }
-        config = replace(
-            config, scheduler=replace(config.scheduler, policy=options.policy), settings=settings
-        )
-    trace = read_trace(options.trace, options.cpus)
+    if (options.site and not options.config) or (options.queue and not options.site):
+        parser.error("--queue needs --site, and --site needs --config")
+    config = _with_policy(
+        checked(options.config).config if options.config else Config(), options.policy
+    )
+    if options.site:
+        setup = whole_site(config, dict(options.queue))
+        trace = read_trace(options.trace, setup.cpus)
+    else:
+        trace = read_trace(options.trace, options.cpus)
+        setup = pool(config, trace.cpus)
+        if left_out(config, setup.config):
+            warn(["rules about nodes and partitions are left out; --site takes them in"])
+    fetched = almanac.fetch_dedicated_times(config.calendar.dedicated_command)
+    known = replace(almanac.read_files(config.calendar), dedicated_by_command=fetched)
+    setup = setup._replace(almanac=known)
     with progress_bar("Starting jobs", len(trace.jobs)) as advance:
-        outcome = run.simulate(trace, config, discovery.load, advance)
+        outcome = run.simulate(trace, setup, discovery.load, advance)
     if options.json:
         print_json(msgspec.to_builtins(outcome))
         return
@@ -56,6 +76,9 @@ def simulate(arguments: list[str]) -> None:
             "policy": outcome.policy,
             "processors": outcome.cpus,
             "jobs": f"{outcome.jobs} ({outcome.dropped} more dropped as unusable)",
+            "refused": outcome.refused or None,
+            "preemptions": outcome.preemptions or None,
+            "cancelled by them": outcome.cancelled or None,
             "total wait": f"{outcome.total_wait} s",
             "mean wait": format_duration(round(outcome.mean_wait)),
             "longest wait": format_duration(outcome.max_wait),
@@ -64,3 +87,17 @@ def simulate(arguments: list[str]) -> None:
             "utilisation": f"{outcome.utilisation:.1%}",
         }
     )
+
+
+def _queue(text: str) -> tuple[int, Route]:
+    if not (match := re.fullmatch(r"([0-9]{1,9})=([^:]*)(?::(.+))?", text)):
+        raise ArgumentTypeError("expected a queue's number and a partition, such as 1=short")
+    return int(match[1]), Route(match[2], match[3] or "")
+
+
+def _with_policy(config: Config, policy: str | None) -> Config:
+    before = config.scheduler.policy
+    if policy in (None, before):
+        return config
+    settings = {name: each for name, each in config.settings.items() if name != before}
+    return replace(config, scheduler=replace(config.scheduler, policy=policy), settings=settings)

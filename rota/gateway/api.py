@@ -80,6 +80,11 @@ class Api:
             "GET /v1/tokens": self._tokens,
             "GET /v1/leader": question(cluster.leader_address),
             "GET /v1/nodes": question(cluster.nodes),
+            "GET /v1/topology": question(cluster.topology),
+            "GET /v1/limits": question(
+                cluster.limits, lambda request: (request.query.get("user"),)
+            ),
+            "GET /v1/dump": question(cluster.dump),
             "GET /v1/reservations": question(cluster.reservations),
             "GET /v1/config": question(cluster.configuration),
             "GET /v1/dry-run": question(jobs.dry_run),

@@ -2,12 +2,17 @@
 
 import os
 import time
+from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
+from rota.engine import discovery
 from rota.engine.config_file import read_config
+from rota.engine.outlook import reports
+from rota.engine.outlook.dump import dump_jobs
 from rota.engine.scheduler.calendar import next_window
+from rota.engine.scheduler.scheduler import Scheduler
 from rota.engine.scheduler.site import Site
 from rota.engine.syntax import hostlist
 from rota.errors import RotaError
@@ -42,6 +47,9 @@ def nodes(reader: Reader) -> list[dict[str, Any]]:
                     key for key, each in site.partition_nodes.items() if each >> number & 1
                 ],
                 "changeable_features": machine.changeable_features,
+                "weight": machine.weight,
+                "topology_address": (address := site.address(name)).path,
+                "topology_pattern": address.pattern,
                 "containment": node.containment,
                 "reason": node.closed_for or ("it does not answer" if node.lost else None),
                 "away_since": moment(node.away_since_us),
@@ -63,6 +71,19 @@ def _node_state(node: Node, cpus: int) -> str:
     if node.epilogs:
         return "completing"
     return "idle" if not used else "mixed" if used < cpus else "allocated"
+
+
+def topology(reader: Reader) -> list[reports.Branch]:
+    return reports.branches(reader.state())
+
+
+def limits(reader: Reader, user: str | None) -> list[reports.LimitUse]:
+    return reports.limit_use(reader.state(), user)
+
+
+def dump(reader: Reader) -> str:
+    now_us = time.time_ns() // 1000
+    return dump_jobs(Scheduler(reader.state(), discovery.load, now_us), now_us, version("rota"))
 
 
 def reservations(reader: Reader) -> list[dict[str, Any]]:
@@ -98,6 +119,7 @@ def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict
     warnings = [inspection] if isinstance(inspection, str) else list(inspection.warnings)
     reply = Reply(0) if isinstance(inspection, str) else inspection
     health = reply.details or {}
+    warnings += health.get("warnings", [])
     try:
         state = live_state(*reader.views.read({Table.CLUSTER: None, Table.NODES: None}))
     except RotaError as error:

@@ -18,9 +18,17 @@ _END_REASONS = {
     JobState.TIMEOUT: "TimeLimit",
     JobState.NODE_FAIL: "NodeDown",
     JobState.OUT_OF_MEMORY: "OutOfMemory",
+    JobState.PREEMPTED: "Preempted",
 }
+_SUSPENSION_REASONS = {"preemption": "Preempted", "time_slice": "TimeSlice", "calendar": "Calendar"}
 # An array as a whole is in the first of these states that any of its tasks is in.
-_SUMMARY_ORDER = (JobState.RUNNING, JobState.CONFIGURING, JobState.COMPLETING, JobState.PENDING)
+_SUMMARY_ORDER = (
+    JobState.RUNNING,
+    JobState.SUSPENDED,
+    JobState.CONFIGURING,
+    JobState.COMPLETING,
+    JobState.PENDING,
+)
 
 
 class JobObject(Struct, gc=False):
@@ -49,6 +57,8 @@ class JobObject(Struct, gc=False):
     expected_start: datetime | None = None
     started: datetime | None = None
     ended: datetime | None = None
+    suspended_s: int | None = None
+    """Since it started."""
     cpu_time_s: float | None = None
     peak_memory_mib: int | None = None
     stdout: str | None = None
@@ -77,7 +87,7 @@ def pending_parts(job: Job, pending: Ranges) -> list[Ranges]:
 def objects_of(
     job: Job, tasks: Ranges, runs: Iterable[Run], now_us: int, reason_of: Callable[[Job], str]
 ) -> Iterator[JobObject]:
-    yield from (_of_run(job, run) for run in sorted(runs, key=lambda run: run.task))
+    yield from (_of_run(job, run, now_us) for run in sorted(runs, key=lambda run: run.task))
     for part in pending_parts(job, ranges.intersect(job.pending, tasks)):
         found = _of_tasks(job, part, JobState.PENDING)
         if job.spec.throttle and found.tasks > 1:
@@ -147,13 +157,17 @@ def _of_tasks(job: Job, tasks: Ranges, state: JobState) -> JobObject:
     )
 
 
-def _of_run(job: Job, run: Run) -> JobObject:
+def _of_run(job: Job, run: Run, now_us: int) -> JobObject:
     has_ended = run.ended_us is not None
     reason = _END_REASONS.get(run.state)
     if run.state is JobState.FAILED:
         reason = (
             "JobLaunchFailure" if run.error else "RaisedSignal" if run.signal else "NonZeroExitCode"
         )
+    elif run.suspension:
+        reason = _SUSPENSION_REASONS[run.suspension.cause]
+    elif run.preemption and not has_ended:
+        reason = "Preempted"
     exit_code = 128 + run.signal if run.signal else run.exit_code
     return JobObject(
         run.label,
@@ -178,6 +192,7 @@ def _of_run(job: Job, run: Run) -> JobObject:
         time_limit_s=run.time_limit_s,
         started=moment(run.started_us),
         ended=moment(run.ended_us),
+        suspended_s=run.paused_us(now_us) // SECOND_US or None,
         cpu_time_s=run.cpu_us / SECOND_US if has_ended else None,
         peak_memory_mib=run.peak_memory_mib or None,
         stdout=run.stdout or None,

@@ -83,6 +83,14 @@ def _signal(text: str) -> Fields:
     }
 
 
+def _switches(text: str) -> Fields:
+    count, has_wait, wait = text.partition("@")
+    wait_s = parse_duration_s(wait) if has_wait else None
+    if wait_s == 0 and not wait[0].isdigit():  # Unlimited, so as long as the site allows.
+        wait_s = None
+    return {"demand.switches": parse_count(count), "demand.switch_wait_s": wait_s}
+
+
 def _nodefile(path: str) -> Fields:
     with open(path, encoding="utf-8-sig") as file:
         return {"demand.nodelist": ",".join(file.read(2**20).split())}
@@ -146,6 +154,8 @@ _ACTED_ON = (
     Option("nodelist", "w", "HOSTS", _to("demand.nodelist")),
     Option("nodefile", "F", "FILE", _nodefile),
     Option("exclude", "x", "HOSTS", _to("demand.exclude")),
+    Option("switches", "", "N[@WAIT]", _switches),
+    Option("segment", "", "NODES", _to("demand.segment", parse_count)),
     Option("comment", "", "TEXT", _to("comment")),
     Option("wckey", "", "TEXT", _to("wckey")),
     Option("mail-type", "", "TYPES", _to("mail_type")),
@@ -176,7 +186,7 @@ _NOT_SUPPORTED = """
     cores-per-socket= cpu-freq= delay-boot= distribution/m= export-file= extra= extra-node-info/B=
     get-user-env? gid= gpu-bind= gpu-freq= gpus-per-socket= gres-flags= hint= mcs-label= mem-bind=
     network= no-kill/k? ntasks-per-core= ntasks-per-socket= overcommit/O oversubscribe/s power=
-    priority= profile= propagate? segment= sockets-per-node= spread-job switches=
+    priority= profile= propagate? sockets-per-node= spread-job
     thread-spec= threads-per-core= tmp= tres-bind= tres-per-task= uid= usage use-min-nodes verbose/v
     version/V wait-all-nodes=
 """

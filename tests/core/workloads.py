@@ -14,12 +14,12 @@ KINDS = ("after", "afterany", "afterok", "afternotok", "aftercorr")
 
 
 class Workload:
-    def __init__(self, seed, policy, plugins=None, rigid=False):
+    def __init__(self, seed, policy, plugins=None, rigid=False, nodes=(2, 6)):
         """A rigid job has one layout and one length, so it has just one earliest slot."""
         self.rng = rng = random.Random(seed)
         self.policy, self.rigid = policy, rigid
         self.has_reservations = rng.random() < 0.5
-        self.names = [f"n{number}" for number in range(1, rng.randint(2, 6))]
+        self.names = [f"n{number}" for number in range(1, rng.randint(*nodes))]
         machines = {name: self._hardware() for name in self.names}
         self.cluster = Cluster(machines, plugins, **self._config())
 
