@@ -80,6 +80,10 @@ class CancelAll(Request):
 class Reconfigure(Request):
     config: Config
     source: Text = ""
+    restores: Amount = 0
+    """For a rollback, the version that it brings back."""
+    replaces: Amount = 0
+    """If given, it is refused unless this version is still the running one."""
 
 
 class CreateReservation(Request):

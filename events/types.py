@@ -54,6 +54,8 @@ class ConfigApplied(Event):
     config: Config
     source: str = ""
     """The file that it was read from."""
+    restores: int = 0
+    """For a rollback, the version that it brings back. Each of these events is one, from 1."""
 
 
 class AlmanacRead(Event):

@@ -71,6 +71,7 @@ def _epoch_started(state: State, event: ev.EpochStarted) -> None:
 def _config_applied(state: State, event: ev.ConfigApplied) -> None:
     cluster = state.cluster
     cluster.config, cluster.config_source, cluster.configured = event.config, event.source, True
+    cluster.config_version += 1
 
 
 def _almanac_read(state: State, event: ev.AlmanacRead) -> None:

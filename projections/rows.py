@@ -60,6 +60,8 @@ class RowWriter:
             touched[Table.CLUSTER]["cluster"] = state.cluster
             if isinstance(event, ev.EpochStarted):
                 touched[Table.NODES].update(state.nodes)
+            elif isinstance(event, ev.ConfigApplied):
+                touched[Table.CONFIGS][str(state.cluster.config_version)] = b64encode(record)
 
     def take_changes(self) -> Changes:
         touched, self._touched = self._touched, defaultdict(dict)

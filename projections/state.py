@@ -287,6 +287,7 @@ class Cluster(Record):
     config: Config = field(default_factory=Config)
     config_source: str = ""
     configured: bool = False
+    config_version: int = 0
     reservations: dict[str, Reservation] = {}
     almanac: Almanac = field(default_factory=Almanac)
     released_until_us: dict[str, int] = {}

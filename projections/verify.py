@@ -92,4 +92,6 @@ def _subject(table: Table, key: str, right: bytes | None) -> str:
             return f"node {key}"
         case Table.USAGE:
             return f"the usage of {key}"
+        case Table.CONFIGS:
+            return f"version {key} of the configuration"
     return f"job {key.partition(':')[0]}"

@@ -21,12 +21,14 @@ MAX_ACCOUNT_DEPTH = 32
 
 def reconfigure(context: Context, request: rq.Reconfigure) -> list[ev.Event]:
     cluster = context.state.cluster
+    if request.replaces not in (0, cluster.config_version):
+        raise Refusal("the configuration has changed meanwhile; see `rota config history`")
     check_config(request.config, context.scheduler.plugins)
     unchanged = (cluster.config, cluster.config_source) == (request.config, request.source)
     if cluster.configured and unchanged and not context.scheduler.plugins.errors:
         return []
     _warn_about_jobs(context, request.config)
-    return [ev.ConfigApplied(request.config, request.source)]
+    return [ev.ConfigApplied(request.config, request.source, request.restores)]
 
 
 def check_config(config: Config, plugins: PluginHost) -> None:

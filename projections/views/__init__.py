@@ -20,6 +20,7 @@ class Table(StrEnum):
     ACTIVE_RUNS = "active_runs"
     ENDED_RUNS = "ended_runs"
     HISTORY = "history"
+    CONFIGS = "configs"
 
 
 Rows = dict[Table, dict[str, bytes]]

@@ -33,7 +33,7 @@ COMMANDS = {
     "limits": ("site", "what is in use against each of the site's caps"),
     "token": ("token", "create, list or revoke the tokens of users and of new nodes"),
     "reservation": ("reservations", "list, create or delete reservations"),
-    "config": ("config", "show, check or apply the configuration"),
+    "config": ("config", "show, check, apply, compare, roll back or import the configuration"),
     "schedule": ("cluster", "run a scheduling pass now"),
     "events": ("eventlog", "print the log"),
     "rebuild": ("eventlog", "wipe the views and rebuild them from the log"),

@@ -23,7 +23,7 @@ from rota.engine.streams import FilePart
 from rota.errors import Forbidden, Refusal, RotaError, Unavailable
 from rota.events import requests as rq
 from rota.events.log import Log
-from rota.gateway import cluster, jobs
+from rota.gateway import cluster, configs, jobs
 from rota.gateway.callers import Caller, Callers
 from rota.gateway.objects import JobObject, moment
 from rota.gateway.reader import NotFound, Reader
@@ -87,6 +87,12 @@ class Api:
             "GET /v1/dump": question(cluster.dump),
             "GET /v1/reservations": question(cluster.reservations),
             "GET /v1/config": question(cluster.configuration),
+            "GET /v1/config/history": question(
+                configs.history, lambda request: (request.query.get("upto", "running"),)
+            ),
+            "GET /v1/config/versions/{version}": question(
+                configs.version, lambda request: (request.match_info["version"],)
+            ),
             "GET /v1/dry-run": question(jobs.dry_run),
             "GET /v1/jobs": question(
                 jobs.list_jobs, lambda request: ("all" in request.query, "start" in request.query)
