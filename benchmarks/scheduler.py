@@ -42,17 +42,18 @@ def mixed_spec(chance, distinct):
 
 
 class Bench:
-    def __init__(self, nodes, jobs, distinct, seed):
+    def __init__(
+        self, nodes, jobs, distinct, seed, clock=time.perf_counter, users=USERS, site=None
+    ):
         self.chance, self.distinct = random.Random(seed), distinct
+        self.clock, self.users, self.others = clock, users, random.Random(seed)
         core = self.core = Core(State(), discovery.load, 10**15)
         core.lead("bench", "", "")
-        core.handle(
-            "root",
-            rq.Reconfigure(Config(nodes=(NodeConfig(f"n[1-{nodes // 2}]", features=("ib",)),))),
-        )
+        features = (NodeConfig(f"n[1-{nodes // 2}]", features=("ib",)),)
+        self.configure(Config(nodes=features))
         for number in range(1, nodes + 1):
             hardware = Hardware(32, 256 * 1024, "4" if number % 5 == 0 else "")
-            core.agents.join(Join(f"n{number}", hardware, "", "", [], []), core.now_us)
+            core.agents.join(Join(f"n{number}", hardware, "", "", [], []))
         # Four jobs fill each node, and their limits end at all sorts of times.
         for _ in range(4 * nodes):
             demand = Demand(cpus_per_task=8, memory_per_cpu_mib=4096)
@@ -61,30 +62,38 @@ class Bench:
             )
         core.schedule()
         # One more node has a CPU to spare, but no memory: a gap that none of the queue can use.
-        core.agents.join(Join("gap", Hardware(33, 256 * 1024), "", "", [], []), core.now_us)
+        core.agents.join(Join("gap", Hardware(33, 256 * 1024), "", "", [], []))
         all_memory = Demand(cpus_per_task=32, memory_per_node_mib=0)
         self.submit(JobSpec("filler", "/", all_memory, time_limit_s=3600))
         core.schedule()
         self.deliver()
+        self.configure(Config(nodes=features, **site or {}))  # Only now, so that it is as full.
         for _ in range(jobs):
             self.submit(mixed_spec(self.chance, distinct))
         core.schedule()
         gc.freeze()  # As the controller does.
 
-    def submit(self, spec):
-        reply = self.core.handle(f"user{self.chance.randrange(USERS)}", rq.Submit(spec, PAYLOAD))
+    def configure(self, config):
+        reply = self.core.handle("root", rq.Reconfigure(config))
+        assert not reply.error, reply.error
+
+    def submit(self, spec, user=None):
+        # More users must not change which jobs there are.
+        number = self.chance.randrange(USERS) + USERS * self.others.randrange(self.users // USERS)
+        reply = self.core.handle(user or f"user{number}", rq.Submit(spec, PAYLOAD))
         assert not reply.error, reply.error
 
     def deliver(self):
         for node, orders in self.core.take_batch().orders.items():
             started = [Started(each.key, self.core.now_us, "", "") for each in orders.launch]
-            self.core.agents.report(node, started)
+            stopped = [Exited(key, self.core.now_us, stopped=True) for key in orders.stop]
+            self.core.agents.report(node, started + stopped)
 
     def turn(self):
         """As long as the controller would be deaf to submissions."""
-        began = time.perf_counter()
-        self.core.schedule(lambda: time.perf_counter() > began + PASS_SLICE_S)
-        elapsed_s = time.perf_counter() - began
+        began = self.clock()
+        self.core.schedule(lambda: self.clock() > began + PASS_SLICE_S)
+        elapsed_s = self.clock() - began
         self.deliver()
         return elapsed_s
 
@@ -96,6 +105,7 @@ class Bench:
         core.agents.report(
             run.shares[0].node, [Exited((run.job_id, run.task, run.attempt), core.now_us)]
         )
+        self.deliver()  # Its other nodes stop too.
         return self.search()
 
     def search(self):
@@ -106,7 +116,7 @@ class Bench:
 
     def plan_all(self):
         """The last job in line fits a gap, so every job ahead of it must get its slot first."""
-        self.submit(JobSpec("last", "/", time_limit_s=1, nice=10**6))
+        self.submit(JobSpec("last", "/", time_limit_s=1, nice=10**6), "latecomer")
         slices_s = self.search()
         assert self.core.state.jobs[self.core.state.next_job_id - 1].running
         return slices_s

@@ -46,8 +46,8 @@ def hosts_at_limit(cycle: Cycle, candidate: Candidate, nodes: int, end_us: int) 
     """Of these nodes with room, those that a cap takes away, by its description."""
     room_on, shape = cycle.room_for(end_us - cycle.now_us), candidate.shape
     found: dict[str, int] = {}
-    for meter in candidate.allowance.local if candidate.allowance else ():
-        within = cycle.ledger.within((meter,), room_on, cycle.now_us, end_us)
+    for meter, most_wanted in candidate.allowance.local if candidate.allowance else ():
+        within = cycle.ledger.within([(meter, most_wanted)], room_on, cycle.now_us, end_us)
         for node in members(nodes & meter.cap.nodes):
             if not shape.units_in(node, within(node)):
                 per_host = meter.cap.rule.per_host

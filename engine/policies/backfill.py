@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 from rota.engine.policies import Policy
 from rota.engine.scheduler.cycle import Cycle, Start
+from rota.engine.scheduler.placement import nodes_of
 from rota.engine.scheduler.queue import Entry
+
+# Planning stops once the job behind no longer fits. A slot on other nodes seldom brings that about.
+_STEPS_BETWEEN_FITS = 16
 
 
 class Backfill(Policy):
@@ -19,11 +23,14 @@ class Backfill(Policy):
         upcoming = next(planner, None)
         for entry in cycle.startable():
             while start := cycle.fit(entry):
-                if upcoming and upcoming.rank < entry.rank and cycle.is_contested(start):
+                if not (upcoming and upcoming.rank < entry.rank and cycle.is_contested(start)):
+                    yield start
+                    continue
+                for _ in range(_STEPS_BETWEEN_FITS):
                     upcoming = next(planner, None)
                     yield None
-                else:
-                    yield start
+                    if not upcoming or upcoming.rank >= entry.rank or _is_in_doubt(cycle, start):
+                        break
             yield None
 
     def plan(self, cycle: Cycle) -> Iterator[Entry]:
@@ -32,6 +39,10 @@ class Backfill(Policy):
             yield entry
             while cycle.reserve(entry):
                 yield entry
+
+
+def _is_in_doubt(cycle: Cycle, start: Start) -> bool:
+    return any(nodes_of(slot.parts) & nodes_of(start.parts) for slot in cycle.slots[-1:])
 
 
 class Easy(Backfill):

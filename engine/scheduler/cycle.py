@@ -17,7 +17,7 @@ from rota.engine.scheduler.placement import Part, RoomOn, nodes_of, place, place
 from rota.engine.scheduler.preemption import Power
 from rota.engine.scheduler.priority import Rank
 from rota.engine.scheduler.queue import Entry, Group
-from rota.engine.scheduler.starts import Slot, Start
+from rota.engine.scheduler.starts import Slot, Start, Terms
 from rota.engine.syntax.features import Choice
 from rota.events.model import MINUTE_US, SECOND_US
 from rota.projections import ranges
@@ -369,6 +369,10 @@ class Cycle:
             open_nodes, until_us = self.opening(candidate, nodes, from_us, duration_us)
             if from_us < compact_until_us:
                 until_us = min(until_us, compact_until_us)
+            if open_nodes != nodes and not self._catalogue.fits_idle(candidate.shape, open_nodes):
+                if (from_us := until_us) > _HORIZON_US:
+                    break
+                continue
             found = self._search(plan, entry, open_nodes, from_us, duration_us)
             if found and found[0] < until_us:
                 start_us, parts = found
@@ -398,7 +402,8 @@ class Cycle:
             return self.ledger.place(allowance, place, nodes, room_on, at_us, at_us + duration_us)
 
         not_before = partial(self.ledger.earliest, allowance, duration_us) if allowance else None
-        return plan.earliest(shape, nodes, from_us, duration_us, placer, not_before)
+        terms = Terms(placer, not_before, allowance.idle_room if allowance else None)
+        return plan.earliest(shape, nodes, from_us, duration_us, terms)
 
     def note_allocation(self, run: Run) -> None:
         """Whichever pass made it."""

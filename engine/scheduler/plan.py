@@ -17,13 +17,12 @@ from numpy.typing import NDArray
 from rota.engine.scheduler.placement import Part, RoomOn, place_anywhere, place_as
 from rota.engine.scheduler.shape import Shape
 from rota.engine.scheduler.site import Site
+from rota.engine.scheduler.starts import Terms
 from rota.engine.scheduler.vectors import NEVER
 from rota.engine.syntax.features import Choice
 
 T = TypeVar("T")
 Array = NDArray[Any]
-Placer = Callable[[Choice, int, RoomOn, int], list[Part] | None]
-"""Places a job by one choice, among these nodes with that room, for a start at that time."""
 
 # Where a topology or a limit on hosts refuses instant after instant, the search then skips ever
 # more of them. The slot that it finds may be later than the earliest.
@@ -44,11 +43,16 @@ class Windows(NamedTuple):
     nodes: Array
     firsts_us: Array
     lasts_us: Array
+    pairs: Array
+    edges: Array
+    """Each window lies in the plan's arrays between that pair of these."""
 
     def after(self, from_us: int) -> "Windows":
         kept = self.lasts_us >= from_us
         firsts_us = np.maximum(self.firsts_us[kept], from_us)
-        return Windows(self.nodes[kept], firsts_us, self.lasts_us[kept])
+        return Windows(
+            self.nodes[kept], firsts_us, self.lasts_us[kept], self.pairs[kept], self.edges
+        )
 
 
 class Plan:
@@ -102,13 +106,11 @@ class Plan:
         nodes: int,
         from_us: int,
         duration_us: int,
-        placer: Placer | None = None,
-        not_before: Callable[[int], int] | None = None,
+        terms: Terms | None = None,
     ) -> tuple[int, list[Part]] | None:
-        """`not_before` gives the first start from a time on that something else allows."""
         self._sync()
         options = (
-            self._earliest_as(shape, choice, nodes, from_us, duration_us, placer, not_before)
+            self._earliest_as(shape, choice, nodes, from_us, duration_us, terms)
             for choice in shape.choices
         )
         return min(filter(None, options), key=lambda option: option[0], default=None)
@@ -120,10 +122,10 @@ class Plan:
         nodes: int,
         from_us: int,
         duration_us: int,
-        placer: Placer | None,
-        not_before: Callable[[int], int] | None,
+        terms: Terms | None,
     ) -> tuple[int, list[Part]] | None:
-        demands = _demands(shape, choice, nodes)
+        placer, not_before, idle_room = terms or (None, None, None)
+        demands = _demands(shape, choice, nodes, idle_room)
         if not demands:
             return None
         spells = [
@@ -152,9 +154,22 @@ class Plan:
 
         if found := attempt(start_us):  # As nearly always.
             return found
-        # Enough windows are open, yet it cannot be placed: any change of room may help.
-        later = (start_us < self._times) & (self._times < NEVER)
-        return _first_success(attempt, _met(np.unique(self._times[later]), spells, counts).tolist())
+        # Enough windows are open, yet it cannot be placed. Any change within a window may help,
+        # and after the last change of all, nothing is in its way that ever ends.
+        changes = [self._changes_within(each) for each in spells]
+        last_us = self._times.max(where=self._times < NEVER, initial=0)
+        later_us = np.concatenate([*changes, [last_us]])
+        instants_us = _met(later_us[later_us > start_us], spells, counts)
+        return _first_success(attempt, instants_us[np.diff(instants_us, prepend=0) > 0].tolist())
+
+    def _changes_within(self, windows: Windows) -> Array:
+        """The instants at which a node's room changes while it has a window open."""
+        starts = windows.edges[2 * windows.pairs]
+        sizes = windows.edges[2 * windows.pairs + 1] - starts
+        at = np.arange(sizes.sum()) + np.repeat(starts - sizes.cumsum() + sizes, sizes)
+        times = self._times[at]
+        within: Array = times[times <= np.repeat(windows.lasts_us, sizes)]
+        return within
 
     def _windows(
         self, need: int, whole: int, nodes: int, from_us: int, duration_us: int
@@ -169,8 +184,8 @@ class Plan:
         edges = (fits[1:] != fits[:-1]).nonzero()[0] + 1
         owners, times = self._owners[edges[::2]], self._times[edges]
         firsts, lasts = np.maximum(times[::2], from_us), times[1::2] - duration_us
-        usable = (firsts <= lasts) & _flags(nodes, len(self._timelines))[owners]
-        return Windows(owners[usable], firsts[usable], lasts[usable])
+        usable = ((firsts <= lasts) & _flags(nodes, len(self._timelines))[owners]).nonzero()[0]
+        return Windows(owners[usable], firsts[usable], lasts[usable], usable, edges)
 
     def _sync(self) -> None:
         starts = self._starts
@@ -206,13 +221,15 @@ class Plan:
 
 
 @lru_cache(maxsize=4096)
-def _demands(shape: Shape, choice: Choice, nodes: int) -> list[tuple[int, int, int, int]]:
+def _demands(
+    shape: Shape, choice: Choice, nodes: int, idle_room: RoomOn | None
+) -> list[tuple[int, int, int, int]]:
     """What must hold at one moment, as (need, whole fields, among which nodes, on how many).
 
     A job that could be spread in many ways is planned in the way that it would take on idle nodes.
     """
     nodes &= choice.nodes & shape.nodes
-    parts = place_anywhere(shape, choice, nodes, shape.site.capacity.__getitem__)
+    parts = place_anywhere(shape, choice, nodes, idle_room or shape.site.capacity.__getitem__)
     if parts is None:
         return []
     demands = []

@@ -134,7 +134,7 @@ def test_settings_and_the_policys_own_error_are_reported():
     cluster = with_policy(Tunable, settings={"own": settings})
     cluster.restart()
     details = cluster.do(rq.Inspect()).details
-    assert details == {"settings": settings, "errors": ["own: all is not well"]}
+    assert details == {"settings": settings, "errors": ["own: all is not well"], "warnings": []}
     stored = cluster.replayed.cluster.config.settings["own"]
     assert list(map(type, stored.values())) == list(map(type, settings.values()))
 

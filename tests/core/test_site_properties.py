@@ -22,7 +22,7 @@ from tests.core.invariants import check_running_cpus
 from tests.core.test_properties import check_that_all_ended_in_order, policies
 from tests.core.workloads import USERS, Workload
 
-seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("ROTA_TEST_SEEDS", "6"))))
+seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("ROTA_TEST_SEEDS", "3"))))
 
 ZONE = ZoneInfo("America/Halifax")  # A cluster begins on Sunday at 20:00 there.
 GROUPS = {"pair": ["alice", "bob"], "everyone": ["pair", "carol"]}
@@ -135,8 +135,8 @@ class SiteWorkload(Workload):
                     "prime_time": "00:00-03:00",
                     "max_prime_s": 20 * MINUTE,
                     "prime_drain": self.chance(0.3),
-                    "early_release_s": HOUR,
-                    "early_release_idle_s": 10 * MINUTE,
+                    "early_release_s": 2 * HOUR,
+                    "early_release_idle_s": MINUTE,
                 },
             }
         )

@@ -3,7 +3,7 @@
 Most counts never come near their cap, and their sum shows it. Only the others get a profile.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rota.engine.scheduler.limits.meters import Allowance, Charge, Meter, charges
@@ -55,14 +55,14 @@ class Ledger:
 
     def spare(self, meter: Meter, place: int, start_us: int, end_us: int, wanted: int) -> int:
         """How much of what is wanted stays within the cap throughout."""
-        spare, promised = meter.spare(place), self._promised.get((meter, place), 0)
+        most = meter.cap.most[place]
+        spare, promised = most - meter.used.get(place, 0), self._promised.get((meter, place), 0)
         if spare - promised >= wanted:
             return wanted
         if start_us <= self._cycle.now_us:
             if not promised:
                 return spare
             wanted = min(wanted, spare)
-        most = meter.cap.most[place]
         return min(wanted, most - self._profile(meter, place).peak(start_us, end_us))
 
     def earliest(self, allowance: Allowance, duration_us: int, from_us: int) -> int:
@@ -104,43 +104,47 @@ class Ledger:
             nodes &= ~self._to_do_without(nodes, parts, *excess)
         return parts
 
-    def within(self, meters: tuple[Meter, ...], room_on: RoomOn, start: int, end: int) -> RoomOn:
+    def within(
+        self, local: Sequence[tuple[Meter, int]], room_on: RoomOn, start_us: int, end_us: int
+    ) -> RoomOn:
+        """Each node's room, cut to what these meters have spare."""
         site = self._cycle.site
 
         def room_within_caps(node: int) -> int:
-            room = room_on(node)
-            for meter in meters:
+            room, bit = room_on(node), 1 << node
+            for meter, most in local:
                 cap = meter.cap
-                if cap.nodes >> node & 1 and (wanted := cap.amount(room)):
-                    place = node if cap.rule.per_host else TOGETHER
-                    excess = wanted - max(0, self.spare(meter, place, start, end, wanted))
-                    if excess and cap.resource == JOBS:
+                if not cap.nodes & bit:
+                    continue
+                there = cap.amount(room)
+                wanted, place = min(there, most), node if cap.rule.per_host else TOGETHER
+                if (
+                    wanted
+                    and (spare := self.spare(meter, place, start_us, end_us, wanted)) < wanted
+                ):
+                    if cap.resource == JOBS:
                         return 0
-                    if excess:
-                        also = {GPU: excess} if cap.resource in site.gpu_types else {}
-                        room = site.space.minus(
-                            room, site.space.pack(also | {cap.resource: excess})
-                        )
+                    names = [cap.resource] + [GPU] * (cap.resource in site.gpu_types)
+                    excess = site.space.pack(dict.fromkeys(names, there - max(0, spare)))
+                    room = site.space.minus(room, excess)
             return room
 
         return room_within_caps
 
     def exceeded(
         self, allowance: Allowance, parts: list[Part], start_us: int, end_us: int
-    ) -> tuple[Meter, int, int] | None:
-        """The first meter and place at which the parts are too much, and what is spare there."""
+    ) -> tuple[Meter, int] | None:
+        """The first meter for which the parts are too much together, and what it has spare."""
+        if not allowance.variable:
+            return None
         holdings = [(part.node, part.vector) for part in parts]
-        for meter, place, amount in charges(allowance.meters, holdings):
+        for meter, place, amount in charges(allowance.variable, holdings):
             if (spare := self.spare(meter, place, start_us, end_us, amount)) < amount:
-                return meter, place, spare
+                return meter, spare
         return None
 
-    def _to_do_without(
-        self, nodes: int, parts: list[Part], meter: Meter, place: int, spare: int
-    ) -> int:
+    def _to_do_without(self, nodes: int, parts: list[Part], meter: Meter, spare: int) -> int:
         site, cap = self._cycle.site, meter.cap
-        if place != TOGETHER:
-            return 1 << place
         if not nodes & ~cap.nodes:  # Only another kind of node could cost less.
             dearest = max(parts, key=lambda part: cap.amount(part.vector))
             return site.kinds[site.capacity[dearest.node]]

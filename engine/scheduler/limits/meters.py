@@ -6,9 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rota.engine.scheduler.limits.rules import JOBS, TOGETHER, Cap, Owner, Rule
+from rota.engine.scheduler.placement import RoomOn
 from rota.engine.scheduler.shape import Shape
 from rota.engine.scheduler.site import Site
 from rota.engine.scheduler.vectors import members
+from rota.events.model import CPUS, GPU
 from rota.projections.state import Run
 
 
@@ -37,17 +39,40 @@ class Allowance(NamedTuple):
     meters: tuple[Meter, ...]
     certain: tuple[tuple[Meter, int], ...]
     """Those that it is charged to wherever it goes, with the least that it would be charged."""
-    local: tuple[Meter, ...]
-    """Those that may be met by a choice of nodes."""
+    local: tuple[tuple[Meter, int], ...]
+    """Those that may be met by a choice of nodes, with the most that one node would be charged."""
+    variable: tuple[Meter, ...]
+    """Those over several hosts whose charge is known only once it is placed."""
     nodes: int
     """Where its part alone is within every cap."""
+    idle_room: RoomOn | None
+    """What an idle node could give it, if caps on hosts make it spread further."""
     stakes: int
     too_low: str
     """The name of a limit that it would exceed even on an idle cluster."""
 
 
+class _Bearing(NamedTuple):
+    """Of one cap on one shape among some nodes, whoever asks."""
+
+    least: int
+    """0 unless it is certain."""
+    most_per_node: int
+    """0 unless it is local."""
+    is_variable: bool
+    too_tight: int = 0
+    """The nodes on which even its smallest part is too much."""
+    spreads: bool = False
+
+
 def charges(meters: Iterable[Meter], holdings: list[tuple[int, int]]) -> list[Charge]:
-    return [(meter, *charge) for meter in meters for charge in meter.cap.charges(holdings)]
+    nodes = sum([1 << node for node, _ in holdings])
+    return [
+        (meter, *charge)
+        for meter in meters
+        if meter.cap.nodes & nodes
+        for charge in meter.cap.charges(holdings)
+    ]
 
 
 class Meters:
@@ -57,8 +82,8 @@ class Meters:
         self._meters: dict[tuple[Cap, tuple[str | None, ...]], Meter] = {}
         self._charged: dict[int, list[Charge]] = {}
         self.of = lru_cache(maxsize=65_536)(self._of)
-        self._least = lru_cache(maxsize=65_536)(self._least_total)
-        self._too_tight = lru_cache(maxsize=65_536)(self._hosts_too_tight)
+        self._bearing = lru_cache(maxsize=2**17)(self._work_out_bearing)
+        self._idle_room = lru_cache(maxsize=256)(self._room_under)
 
     def __iter__(self) -> Iterator[Meter]:
         return iter(self._meters.values())
@@ -91,28 +116,71 @@ class Meters:
 
     def allowance(self, owner: Owner, shape: Shape, nodes: int) -> Allowance | None:
         """None if no cap bears on a job of this shape among these nodes."""
-        reach = nodes | shape.pools
-        meters = tuple(meter for meter in self.of(owner) if meter.cap.nodes & reach)
-        certain, local, usable, stakes, too_low = [], [], nodes, 0, ""
-        for meter in meters:
-            cap = meter.cap
-            stakes |= cap.rule.stake
-            if cap.nodes & shape.pools:
-                certain.append((meter, shape.licenses[cap.resource]))
-                continue
-            is_everywhere = not cap.rule.per_host and not nodes & ~cap.nodes
-            if is_everywhere and (least := self._least(cap.resource, shape)):
-                certain.append((meter, least))
-            if not is_everywhere or cap.resource in self._site.gpu_types:
-                local.append(meter)
-                usable &= ~self._too_tight(cap, shape)
-                if usable.bit_count() < shape.layout.min_nodes:
-                    too_low = too_low or cap.rule.name
-        for meter, least in certain:
-            too_low = meter.cap.rule.name if least > meter.cap.most[TOGETHER] else too_low
-        if not meters:
+        bearings = {
+            meter: bearing
+            for meter in self.of(owner)
+            if (bearing := self._bearing(meter.cap, shape, nodes))
+        }
+        if not bearings:
             return None
-        return Allowance(meters, tuple(certain), tuple(local), usable, stakes, too_low)
+        stakes, too_low = 0, ""
+        for meter, bearing in bearings.items():
+            stakes, nodes = stakes | meter.cap.rule.stake, nodes & ~bearing.too_tight
+            is_over = bearing.least and bearing.least > meter.cap.most[TOGETHER]
+            if is_over or nodes.bit_count() < shape.layout.min_nodes:
+                too_low = too_low or meter.cap.rule.name
+        ceilings = tuple(meter.cap for meter, each in bearings.items() if each.spreads)
+        return Allowance(
+            tuple(bearings),
+            tuple((meter, each.least) for meter, each in bearings.items() if each.least),
+            tuple((m, each.most_per_node) for m, each in bearings.items() if each.most_per_node),
+            tuple(meter for meter, each in bearings.items() if each.is_variable),
+            nodes,
+            self._idle_room(ceilings) if ceilings else None,
+            stakes,
+            too_low,
+        )
+
+    def _work_out_bearing(self, cap: Cap, shape: Shape, nodes: int) -> _Bearing | None:
+        site, layout = self._site, shape.layout
+        if cap.nodes & shape.pools:
+            return _Bearing(shape.licenses[cap.resource], 0, False)
+        most = cap.amount(shape.need(shape.most_per_node))
+        if is_elastic := self._is_elastic(cap, shape):
+            most = cap.amount(-1)
+        if not (most and cap.nodes & nodes):
+            return None
+        is_everywhere = not cap.rule.per_host and not nodes & ~cap.nodes
+        least = self._least_total(cap.resource, shape) if is_everywhere else 0
+        is_exact = least == (1 if cap.resource == JOBS else most * layout.max_nodes)
+        is_variable = not cap.rule.per_host and (is_elastic or not is_exact)
+        if is_everywhere and cap.resource not in site.gpu_types:
+            return _Bearing(least, 0, is_variable)
+        too_tight, spreads = 0, False
+        for capacity, alike in site.kinds.items():
+            if among := alike & cap.nodes & nodes:
+                allowed = cap.most[next(members(among)) if cap.rule.per_host else TOGETHER]
+                smallest = shape.least_need & ~shape.whole | capacity & shape.whole
+                too_tight |= among if cap.amount(smallest) > allowed else 0
+                spreads |= cap.rule.per_host and cap.amount(smallest) <= allowed < most
+        return _Bearing(least, most, is_variable, too_tight, spreads and not is_elastic)
+
+    def _is_elastic(self, cap: Cap, shape: Shape) -> bool:
+        """Whether it takes of that resource whatever the node has."""
+        site = self._site
+        return bool(
+            cap.mask & shape.whole
+            or (cap.resource == CPUS and shape.whole & site.cpu_mask)
+            or (cap.resource in site.gpu_types and shape.least_need & site.space.masks[GPU])
+        )
+
+    def _room_under(self, caps: tuple[Cap, ...]) -> RoomOn:
+        space, rooms = self._site.space, self._site.capacity.copy()
+        for cap in caps:
+            for node in members(cap.nodes):
+                excess = max(0, cap.amount(rooms[node]) - cap.most[node])
+                rooms[node] -= space.pack({cap.resource: excess})
+        return rooms.__getitem__
 
     def _least_total(self, resource: str, shape: Shape) -> int:
         """However the job is spread."""
@@ -128,12 +196,3 @@ class Meters:
             layout.amounts(layout.units).get(resource, 0),
             layout.amounts(layout.fewest_per_node).get(resource, 0) * layout.min_nodes,
         )
-
-    def _hosts_too_tight(self, cap: Cap, shape: Shape) -> int:
-        tight = 0
-        for capacity, alike in self._site.kinds.items():
-            if nodes := alike & cap.nodes & shape.nodes:
-                place = next(members(nodes)) if cap.rule.per_host else TOGETHER
-                least = shape.least_need & ~shape.whole | capacity & shape.whole
-                tight |= nodes if cap.amount(least) > cap.most[place] else 0
-        return tight

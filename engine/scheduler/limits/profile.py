@@ -3,12 +3,14 @@
 import itertools
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
 from rota.engine.scheduler.vectors import NEVER
+
+_WORTH_NUMPY = 16
 
 
 class Profile:
@@ -16,7 +18,7 @@ class Profile:
 
     def __init__(self, spells: Iterable[tuple[int, int, int]]) -> None:
         """Each spell is a start, an end and an amount."""
-        steps: Counter[int] = Counter({0: 0})
+        steps = defaultdict(int, {0: 0})
         for start_us, end_us, amount in spells:
             steps[start_us] += amount
             steps[end_us] -= amount
@@ -25,7 +27,11 @@ class Profile:
 
     def add(self, start_us: int, end_us: int, amount: int) -> None:
         first, stop = self._split(start_us), self._split(end_us)
-        np.frombuffer(self._levels, np.int64)[first:stop] += amount
+        if stop - first < _WORTH_NUMPY:
+            for at in range(first, stop):
+                self._levels[at] += amount
+        else:
+            np.frombuffer(self._levels, np.int64)[first:stop] += amount
 
     def _split(self, time_us: int) -> int:
         at = bisect_right(self._times, time_us)
@@ -37,7 +43,7 @@ class Profile:
 
     def peak(self, start_us: int, end_us: int) -> int:
         first, stop = bisect_right(self._times, start_us) - 1, bisect_left(self._times, end_us)
-        if stop - first < 64:
+        if stop - first < 4 * _WORTH_NUMPY:
             return max(self._levels[first:stop])
         return int(np.frombuffer(self._levels, np.int64)[first:stop].max())
 
