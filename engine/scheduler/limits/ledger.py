@@ -4,6 +4,7 @@ Most counts never come near their cap, and their sum shows it. Only the others g
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rota.engine.scheduler.limits.meters import Allowance, Charge, Meter, charges
@@ -96,12 +97,16 @@ class Ledger:
             if self.spare(meter, TOGETHER, start_us, end_us, least) < least:
                 return None
         nodes &= allowance.nodes
-        if allowance.local:
-            room_on = self.within(allowance.local, room_on, start_us, end_us)
-        while parts := place(nodes, room_on):
-            if not (excess := self.exceeded(allowance, parts, start_us, end_us)):
-                break
+        within = partial(self.within, allowance.local, start_us=start_us, end_us=end_us)
+        # Hosts are seldom at a cap, so at first only those that are chosen are looked at.
+        parts = place(nodes, room_on)
+        if parts and allowance.local:
+            taken, room_on = {part.node: part.vector for part in parts}, within(room_on)
+            if list(map(within(taken.__getitem__), taken)) != list(taken.values()):
+                parts = place(nodes, room_on)
+        while parts and (excess := self.exceeded(allowance, parts, start_us, end_us)):
             nodes &= ~self._to_do_without(nodes, parts, *excess)
+            parts = place(nodes, room_on)
         return parts
 
     def within(
