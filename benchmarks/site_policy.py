@@ -14,7 +14,6 @@ from rota.events.config import LimitConfig, SwitchConfig, TopologyConfig
 
 NODES, JOBS, USERS = 1000, 10_000, 1000
 LEAF, SPINE, TEAM = 20, 10, 6
-MOST_RATIO = 2
 
 
 def tree():
@@ -78,9 +77,7 @@ def main():
     cycle = benches[1].core.scheduler.begin(benches[1].core.now_us)
     classes = benches[1].core.scheduler.indexes.queue.heads()
     capped = sum(cycle.is_at_limit(entry.candidate) for entry in classes)
-    print(
-        f"\n{capped} of its {len(classes)} classes are at a limit. The aim is at most {MOST_RATIO}."
-    )
+    print(f"\n{capped} of its {len(classes)} classes are at a limit.")
 
 
 if __name__ == "__main__":

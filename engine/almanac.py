@@ -2,6 +2,7 @@
 
 import os
 import signal
+import stat
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -75,15 +76,16 @@ def stale_year(path: str, table: HolidayTable, today: date) -> str | None:
 
 def _read(path: str) -> str:
     try:
-        # Without blocking, in case it is a pipe.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # A pipe would block the reader.
+            raise RotaError(f"{path} is not a regular file")
+        with open(path, "rb") as file:
             return _text(file, path)
     except OSError as error:
         raise RotaError(f"cannot read {path}: {error.strerror}") from error
 
 
 def _text(file: IO[bytes], source: str) -> str:
-    content = file.read(MAX_BYTES + 1) or b""
+    content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise RotaError(f"{source} may have at most {MAX_BYTES} bytes")
     if b"\0" in content:

@@ -179,7 +179,8 @@ class Core:
         """
         if Trigger.INTERVAL in self.due or self._has_too_many_ended():
             self._keep_up()
-        if self.due & _CHECKED_TRIGGERS or self.now_us >= self.sanity.retry_us:
+        is_checked = self.due & _CHECKED_TRIGGERS and self.scheduler.indexes.capacity.up
+        if is_checked or self.now_us >= self.sanity.retry_us:
             self.sanity.check(self.now_us)
         self._long_pass_turn = not self._long_pass_turn
         if self.sanity.failure:

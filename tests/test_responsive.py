@@ -9,6 +9,7 @@ from rota.engine.discovery import load
 from rota.engine.policies.responsive import Responsive
 from rota.engine.policies.responsive.experience import estimate_run_s
 from rota.engine.simulator.run import simulate
+from rota.engine.simulator.setup import pool
 from rota.engine.simulator.swf import read_trace
 from rota.events import requests as rq
 from rota.events.config import Config, SchedulerConfig
@@ -303,7 +304,8 @@ def test_half_the_slowdown_of_easy_and_about_its_longest_wait(shared_data):
     config = Config(SchedulerConfig("responsive"))
     slowdown_ratios = []
     for name, (slowdown, longest_wait) in EASY.items():
-        outcome = simulate(read_trace(shared_data / "traces" / name), config, load)
+        trace = read_trace(shared_data / "traces" / name)
+        outcome = simulate(trace, pool(config, trace.cpus), load)
         assert outcome.max_wait <= 1.3 * longest_wait, name
         slowdown_ratios.append(outcome.mean_bounded_slowdown / slowdown)
     assert geometric_mean(slowdown_ratios) <= 0.5

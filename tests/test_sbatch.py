@@ -51,6 +51,14 @@ def test_a_prefix_must_be_unambiguous(read):
         read("--tim=5")
 
 
+@pytest.mark.parametrize(
+    ("text", "wait_s"), [("2", None), ("2@5", 300), ("2@0", 0), ("2@infinite", None)]
+)
+def test_switches_and_segment(read, text, wait_s):
+    demand = read(f"--switches={text}", "--segment=4").spec["demand"]
+    assert (demand["switches"], demand.get("switch_wait_s"), demand["segment"]) == (2, wait_s, 4)
+
+
 def test_an_optional_value_never_takes_the_next_word(read):
     spec = read("--nice", "--exclusive").spec
     assert (spec["nice"], spec["demand"], spec["name"]) == (100, {"exclusive": True}, "job.sh")
@@ -108,7 +116,8 @@ def test_times():
         ("-J two words", "invalid directive 'words'"),
         ("-J 'open", "no closing quotation"),
         ("\N{EN DASH}-time=5", "invalid directive"),
-        ("--switches=1", "--switches is not supported"),
+        ("--contiguous", "--contiguous is not supported"),
+        ("--switches=1@", "expected MINUTES"),
         ("--signal=USR9", "expected a signal"),
         ("hetjob", "hetjob"),
         (f"-J {'x' * 5000}", "too long"),

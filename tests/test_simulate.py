@@ -1,6 +1,7 @@
 """`rota simulate`."""
 
 import gzip
+from datetime import datetime
 
 import pytest
 
@@ -83,3 +84,66 @@ def test_a_bad_trace(cli, name, content, message):
 
 def test_an_unknown_policy(cli):
     assert "did you mean easy" in cli.fails("simulate", cli.write("t", TRACE), "--policy", "eazy")
+
+
+def trace_of(*jobs, start="2027-03-01T09:00Z"):
+    """Each job is a submit time, a run time, a size and a queue."""
+    start_s = int(datetime.fromisoformat(start).timestamp())
+    return f"; MaxProcs: 4\n; UnixStartTime: {start_s}\n" + "".join(
+        f"{n} {submit} -1 {ran} {cpus} -1 -1 {cpus} {ran} -1 1 7 3 -1 {queue} -1 -1 -1\n"
+        for n, (submit, ran, cpus, queue) in enumerate(jobs, 1)
+    )
+
+
+def simulated(cli, config, trace, *options):
+    return cli.json("simulate", cli.write("t", trace), "--config", cli.write("c", config), *options)
+
+
+def test_limits_apply_and_a_job_that_they_would_never_let_run_is_refused(cli):
+    config = '[[limits]]\nname = "x"\nprojects = ["group3"]\ncpus = 2'
+    found = simulated(cli, config, trace_of((0, 100, 2, 1), (0, 100, 1, 1), (0, 100, 3, 1)))
+    assert (found["jobs"], found["refused"], found["total_wait"]) == (2, 1, 100)
+
+
+def test_the_calendar_applies_from_the_traces_own_date(cli):
+    holidays = cli.write("holidays", "weekday 0800 1700\n61 Tuesday")
+    config = f'[calendar]\nholidays_file = "{holidays}"\nmax_prime_s = 3600'
+    waits = [
+        simulated(cli, config, trace_of((0, 7200, 1, 1), start=f"2027-03-0{day}T09:00Z"))[
+            "max_wait"
+        ]
+        for day in (1, 2)
+    ]
+    assert waits == [7 * 3600, 0]
+
+
+SITE = """
+nodes = [{names = "n[1-4]", cpus = 1}]
+partitions = [{name = "low", oversubscribe = %d}, {name = "high", tier = 2}]
+preemption = {by = "tier", mode = "%s", grace_s = 10}
+topology = {plugin = "block"}
+blocks = [{name = "a", nodes = "n[1-2]"}, {name = "b", nodes = "n[3-4]"}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "jobs", "total_wait"), [("suspend", 2, 100), ("requeue", 2, 170), ("cancel", 1, 10)]
+)
+def test_preemption_on_the_sites_own_nodes(cli, mode, jobs, total_wait):
+    trace = trace_of((0, 1000, 4, 1), (50, 100, 2, 2))
+    found = simulated(cli, SITE % (1, mode), trace, "--site", "--queue", "2=high")
+    assert (found["preemptions"], found["jobs"], found["total_wait"]) == (1, jobs, total_wait)
+
+
+def test_time_slices_and_blocks_on_the_sites_own_nodes(cli):
+    sliced = simulated(cli, SITE % (2, "off"), trace_of((0, 60, 4, 1), (0, 60, 4, 1)), "--site")
+    assert (sliced["total_wait"], sliced["makespan"]) == (30 + 60, 120)
+    trace = trace_of((0, 100, 1, 1), (0, 10, 1, 1), (0, 100, 1, 1), (20, 10, 2, 1))
+    assert simulated(cli, SITE % (1, "off"), trace, "--site")["total_wait"] == 80
+
+
+def test_what_a_pool_cannot_simulate_is_said(cli):
+    arguments = ("simulate", cli.write("t", TRACE), "--config", cli.write("c", SITE % (1, "off")))
+    assert "--site takes them in" in cli.run(*arguments).stderr
+    assert "did you mean high?" in cli.fails(*arguments, "--site", "--queue", "1=hihg")
+    assert "describes no nodes" in cli.fails(*arguments[:3], cli.write("empty", ""), "--site")

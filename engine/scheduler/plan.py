@@ -158,8 +158,8 @@ class Plan:
         # and after the last change of all, nothing is in its way that ever ends.
         changes = [self._changes_within(each) for each in spells]
         last_us = self._times.max(where=self._times < NEVER, initial=0)
-        later_us = np.concatenate([*changes, [last_us]])
-        instants_us = _met(later_us[later_us > start_us], spells, counts)
+        changes_us = np.concatenate([*changes, [last_us]])
+        instants_us = _met(changes_us[changes_us > start_us], spells, counts)
         return _first_success(attempt, instants_us[np.diff(instants_us, prepend=0) > 0].tolist())
 
     def _changes_within(self, windows: Windows) -> Array:

@@ -9,7 +9,7 @@ from rota.engine.scheduler.capacity import Capacity
 from rota.engine.scheduler.limits.meters import Meter
 from rota.engine.scheduler.scheduler import Scheduler
 from rota.engine.scheduler.vectors import NEVER
-from rota.events.model import CPUS, MINUTE_US, SECOND_US
+from rota.events.model import CPUS, DAY_US, MINUTE_US, SECOND_US
 from rota.projections import ranges
 from rota.projections.state import State
 
@@ -26,6 +26,7 @@ class Sanity:
         self.failure = ""
         self.retry_us = NEVER
         self._mended = self._overdue = ""
+        self._mended_us = 0
 
     @property
     def reports(self) -> list[str]:
@@ -42,6 +43,9 @@ class Sanity:
         self.retry_us = now_us + RETRY_AFTER_US if self.failure and not earlier else NEVER
         if earlier and not self.failure:
             self._mended = f"the sanity check failed, and a recount mended it: {earlier}"
+            self._mended_us = now_us
+        elif now_us > self._mended_us + DAY_US:
+            self._mended = ""
         self._overdue = self._find_overdue(now_us)
 
     def _discrepancies(self, now_us: int) -> Iterator[str]:
@@ -84,9 +88,8 @@ class Sanity:
     def _find_overdue(self, now_us: int) -> str:
         """One stuck job, or one node that is away, is no reason to stop the cluster."""
         end_of = self._scheduler.indexes.capacity.expected_end_us
-        late = [
-            r.label for r in self._state.runs.values() if end_of(r) + _OVERDUE_AFTER_US < now_us
-        ]
+        runs = (run for run in self._state.runs.values() if not run.suspension)
+        late = [run.label for run in runs if end_of(run) + _OVERDUE_AFTER_US < now_us]
         noun = "job" if len(late) == 1 else "jobs"
         return f"{noun} {wording.listing(late)} should have ended long ago" if late else ""
 

@@ -125,10 +125,11 @@ def schedule(arguments: list[str]) -> None:
         print_json(Client().get("/v1/dry-run"))
     elif starts := Client().get("/v1/dry-run"):
         print_table(
-            ("JOBID", "PARTITION", "TIME LIMIT", "NODES"),
+            ("JOBID", "ACTION", "PARTITION", "TIME LIMIT", "NODES"),
             (
                 (
                     each["id"],
+                    each["action"],
                     each["partition"],
                     each["time_limit_s"] and format_duration(each["time_limit_s"]),
                     each["nodes"],

@@ -183,10 +183,7 @@ def why(arguments: list[str]) -> None:
     if options.json:
         print_json(answer)
     elif answer["state"] == "SUSPENDED":
-        cause = _SUSPENSIONS.get(
-            Client().about(options.job, "?brief")["reason"], "it was so just now"
-        )
-        print(safe(f"Job {answer['id']} is SUSPENDED: {cause}."))
+        print(f"Job {answer['id']} is SUSPENDED: {_SUSPENSIONS[answer['reason']]}.")
     elif answer["state"] != "PENDING":
         print(
             safe(

@@ -13,8 +13,15 @@ from rota.engine.outlook.why import Explanation, explain
 from rota.engine.scheduler.candidates import Ask
 from rota.engine.scheduler.queue import options_of
 from rota.engine.syntax import hostlist
-from rota.events.model import Ranges
-from rota.events.types import AttemptEvent, Event, TasksEvent
+from rota.events.model import JobState, Ranges
+from rota.events.types import (
+    AttemptEvent,
+    Event,
+    JobAllocated,
+    JobPreempted,
+    JobSuspended,
+    TasksEvent,
+)
 from rota.gateway.objects import (
     JobObject,
     count_states,
@@ -155,6 +162,8 @@ def why(reader: Reader, text: str) -> dict[str, Any]:
     whole = summary(
         job, pending or tasks, _parts(reader, job, pending or tasks, explanation.reason)
     )
+    if whole.state is JobState.SUSPENDED:
+        explanation.reason = whole.reason or ""
     return {"id": whole.id, "state": whole.state, "error": whole.error} | _described(explanation)
 
 
@@ -179,15 +188,21 @@ def will_run(reader: Reader, job: Job) -> dict[str, Any]:
 
 def dry_run(reader: Reader) -> list[dict[str, Any]]:
     outlook = _outlook(reader.state())
-    return [
-        {
-            "id": outlook.state.runs[event.job_id + event.task].label,
-            "partition": event.partition,
-            "nodes": hostlist.compress(share.node for share in event.shares),
-            "time_limit_s": event.time_limit_s,
-        }
-        for event in outlook.dry_run()
-    ]
+    starts = outlook.dry_run()
+    actions = {JobAllocated: "start", JobPreempted: "preempt", JobSuspended: "suspend"}
+    found = []
+    for event in (*outlook.preempted, *starts):
+        run = outlook.state.runs[event.job_id + event.task]
+        found.append(
+            {
+                "id": run.label,
+                "action": actions[type(event)],
+                "partition": run.partition,
+                "nodes": hostlist.compress(share.node for share in run.shares),
+                "time_limit_s": run.time_limit_s,
+            }
+        )
+    return found
 
 
 def history(reader: Reader, text: str) -> list[Event]:

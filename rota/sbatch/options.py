@@ -86,7 +86,7 @@ def _signal(text: str) -> Fields:
 def _switches(text: str) -> Fields:
     count, has_wait, wait = text.partition("@")
     wait_s = parse_duration_s(wait) if has_wait else None
-    if wait_s == 0 and not wait[0].isdigit():  # Unlimited, so as long as the site allows.
+    if wait_s == 0 and not wait[:1].isdigit():  # Unlimited, so as long as the site allows.
         wait_s = None
     return {"demand.switches": parse_count(count), "demand.switch_wait_s": wait_s}
 
