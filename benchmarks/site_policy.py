@@ -71,9 +71,8 @@ def main():
     }
     print("| CPU time | Plain | With the site's policy | Ratio |\n|---|---|---|---|")
     for name, (plain_s, site_s) in figures.items():
-        print(
-            f"| {name} | {plain_s * 1000:.1f} ms | {site_s * 1000:.1f} ms | {site_s / plain_s:.2f} |"
-        )
+        times = f"{plain_s * 1000:.1f} ms | {site_s * 1000:.1f} ms"
+        print(f"| {name} | {times} | {site_s / plain_s:.2f} |")
     cycle = benches[1].core.scheduler.begin(benches[1].core.now_us)
     classes = benches[1].core.scheduler.indexes.queue.heads()
     capped = sum(cycle.is_at_limit(entry.candidate) for entry in classes)

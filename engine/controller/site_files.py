@@ -20,6 +20,7 @@ from rota.errors import RotaError
 from rota.events.config import CalendarConfig, sources_of
 
 POLL_S = 1.0
+_FILES = ("holidays", "dedicated_by_file")
 # The dump is made in the controller's own thread, so a long queue is dumped less often.
 _DUMPS_SHARE_OF_TIME = 0.02
 
@@ -31,6 +32,7 @@ class SiteFiles:
         """`accept` runs an action between two passes."""
         self._core, self._accept = core, accept
         self._problems = core.problems
+        self._seen: dict[str, object] = {}
         self._logged: list[str] = []
         self._fetched = (CalendarConfig(), 0.0)
 
@@ -62,7 +64,11 @@ class SiteFiles:
         for field, (read, source) in readers.items():
             try:
                 value = await asyncio.to_thread(read, source) if source else read(source)
-                found = replace(found, **{field: value})
+                # A file may be caught half written, so a change must be seen twice.
+                is_settled = field not in _FILES or self._seen.get(field) == value
+                if is_settled or found.sources != known.sources:
+                    found = replace(found, **{field: value})
+                self._seen[field] = value
                 self._note(field, None)
             except (RotaError, OSError) as error:
                 self._note(field, f"{error}; what was last read stays in force")

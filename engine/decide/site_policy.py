@@ -13,7 +13,7 @@ from rota.engine.syntax.amounts import is_gpu
 from rota.engine.syntax.selectors import Groups
 from rota.engine.syntax.times import parse_instant
 from rota.errors import Refusal
-from rota.events.config import Config, HolidayTable, PartitionConfig
+from rota.events.config import CalendarConfig, Config, HolidayTable, PartitionConfig
 from rota.events.model import CPUS, GPU, MEMORY
 
 _PERCENTAGE = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,2})?) ?%")
@@ -150,7 +150,7 @@ def _check_calendar(config: Config) -> None:
     calendar = config.calendar
     prime = prime_time(calendar, HolidayTable())
     for key in ("max_prime_s", "small_max_prime_s", "prime_drain", "early_release_s"):
-        is_set = getattr(calendar, key) is not getattr(type(calendar)(), key)
+        is_set = getattr(calendar, key) != getattr(CalendarConfig(), key)
         if is_set and not (calendar.prime_time or calendar.holidays_file):
             raise Refusal('this needs prime_time, such as "08:00-17:00"', f"calendar.{key}")
     for key in ("small_max_prime_s", "small_max_time_s"):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from rota.engine.outlook.site_rules import waiting_word
 from rota.engine.scheduler import wording
-from rota.engine.scheduler.candidates import Obstacle
 from rota.engine.scheduler.capacity import UNLIMITED_US
 from rota.engine.scheduler.cycle import Cycle, Slot
+from rota.engine.scheduler.denials import Obstacle
 from rota.engine.scheduler.passes import Pass
 from rota.engine.scheduler.plugins import Loader
 from rota.engine.scheduler.queue import Entry

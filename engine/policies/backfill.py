@@ -26,10 +26,11 @@ class Backfill(Policy):
                 if not (upcoming and upcoming.rank < entry.rank and cycle.is_contested(start)):
                     yield start
                     continue
+                taken = nodes_of(start.parts)
                 for _ in range(_STEPS_BETWEEN_FITS):
                     upcoming = next(planner, None)
                     yield None
-                    if not upcoming or upcoming.rank >= entry.rank or _is_in_doubt(cycle, start):
+                    if not upcoming or upcoming.rank >= entry.rank or _is_promised(cycle, taken):
                         break
             yield None
 
@@ -41,8 +42,9 @@ class Backfill(Policy):
                 yield entry
 
 
-def _is_in_doubt(cycle: Cycle, start: Start) -> bool:
-    return any(nodes_of(slot.parts) & nodes_of(start.parts) for slot in cycle.slots[-1:])
+def _is_promised(cycle: Cycle, nodes: int) -> bool:
+    """To the latest slot."""
+    return bool(cycle.slots and nodes_of(cycle.slots[-1].parts) & nodes)
 
 
 class Easy(Backfill):

@@ -11,14 +11,15 @@ from msgspec.structs import replace
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.calendar import Calendar, admits, longest_gap_us, next_window
 from rota.engine.scheduler.capacity import UNLIMITED_US
+from rota.engine.scheduler.denials import Obstacle, denials, size_cap_s
 from rota.engine.scheduler.limits.meters import Allowance, Meters
 from rota.engine.scheduler.limits.rules import Owner
 from rota.engine.scheduler.placement import place_somewhere
 from rota.engine.scheduler.shape import Shape
-from rota.engine.scheduler.site import Site, allows, destinations
+from rota.engine.scheduler.site import Site, destinations
 from rota.engine.scheduler.vectors import NEVER, members
 from rota.engine.syntax import features
-from rota.events.config import CalendarConfig, PartitionConfig, QosConfig
+from rota.events.config import PartitionConfig, QosConfig
 from rota.events.model import MINUTE_US, SECOND_US, Demand, JobSpec, Reservation
 from rota.projections.state import Job
 
@@ -66,13 +67,6 @@ class Ask(NamedTuple):
         return NEVER if self.deadline_us is None else self.deadline_us - self.least_s * SECOND_US
 
 
-class Obstacle(NamedTuple):
-    reason: str
-    """One word, as Slurm would have it."""
-    text: str
-    field: str = ""
-
-
 @dataclass(eq=False, slots=True)
 class Candidate:
     ask: Ask
@@ -89,11 +83,8 @@ class Candidate:
     tie_break: tuple[int, int, int, int, int]
     allowance: Allowance | None = None
     """The limits that bear on it."""
-
-    @property
-    def stakes(self) -> int:
-        """The nodes, licences and limits that it competes for."""
-        return self.nodes | self.shape.pools | (self.allowance.stakes if self.allowance else 0)
+    stakes: int = 0
+    """The nodes, licences and limits that it competes for."""
 
     def compact_until_us(self, job: Job) -> int:
         """Until then it holds out for its `--switches`."""
@@ -139,20 +130,6 @@ class Options(NamedTuple):
     candidates: list[Candidate]
     obstacles: list[Obstacle]
     """Why the other combinations can never run, as things are configured."""
-
-
-class SizeCaps(NamedTuple):
-    time_s: int | None
-    prime_s: int | None
-
-
-def size_caps(calendar: CalendarConfig, shape: Shape) -> SizeCaps:
-    """A cap on the whole time limit takes the place of the cap on prime time."""
-    time_s, prime_s = calendar.large_max_time_s, calendar.max_prime_s
-    if shape.fewest_nodes <= calendar.small_job_nodes:
-        time_s = calendar.small_max_time_s
-        prime_s = prime_s if calendar.small_max_prime_s is None else calendar.small_max_prime_s
-    return SizeCaps(time_s, None if time_s else prime_s)
 
 
 class _Variant(NamedTuple):
@@ -207,7 +184,7 @@ class Catalogue:
                 limit_s = _least(
                     origin.default_time_s or partition.default_time_s,
                     *(each.max_time_s for each in (origin, partition, qos)),
-                    _size_cap_s(origin, partition, shape),
+                    size_cap_s(origin, partition, shape),
                 )
             order = (
                 reservation.start_us if reservation else 0,
@@ -219,10 +196,11 @@ class Catalogue:
             candidate = Candidate(
                 ask, *route, qos, reservation, preferred, shape, nodes, limit_s or None, order
             )
-            obstacles = [*_denials(self.site, candidate), *self._misfits(candidate)]
+            obstacles = [*denials(self.site, candidate), *self._misfits(candidate)]
             if not obstacles:
                 candidate.nodes &= shape.nodes
-                candidate.allowance = self._allowance(candidate)
+                caps = candidate.allowance = self._allowance(candidate)
+                candidate.stakes = candidate.nodes | shape.pools | (caps.stakes if caps else 0)
                 options.candidates.append(candidate)
             elif not preferred and (ask.reservations or not reservation):
                 options.obstacles.extend(
@@ -314,66 +292,3 @@ def _demand_in(origin: PartitionConfig, partition: PartitionConfig, demand: Dema
     if default_mib and memory == (None, None, None):
         demand = replace(demand, memory_per_cpu_mib=default_mib)
     return replace(demand, exclusive=True) if partition.exclusive else demand
-
-
-def _size_cap_s(origin: PartitionConfig, partition: PartitionConfig, shape: Shape) -> int | None:
-    calendar = shape.site.config.calendar
-    if not (calendar.small_max_time_s or calendar.large_max_time_s):
-        return None
-    is_exempt = origin.role == "special" or partition.role == "dedicated"
-    return None if is_exempt else size_caps(calendar, shape).time_s
-
-
-def _denials(site: Site, candidate: Candidate) -> Iterator[Obstacle]:
-    """Access lists and limits."""
-    ask, partition, qos = candidate.ask, candidate.partition, candidate.qos
-    route = (partition,) if candidate.origin is partition else (candidate.origin, partition)
-    for each in route:
-        for kind, name, allowed in (
-            ("user", ask.user, each.users),
-            ("account", ask.account, each.accounts),
-            ("QOS", qos.name, each.qos),
-        ):
-            if allowed and not site.selector(allowed).matches(name):
-                text = f"partition {each.name} is not open to {kind} {name or '(none)'}"
-                yield Obstacle("PartitionConfig", text, "partitions")
-        least = f"partition {each.name} is for jobs of at least"
-        if each.min_time_s and (candidate.limit_s or NEVER) < each.min_time_s:
-            text = f"{least} {wording.duration(each.min_time_s)}"
-            yield Obstacle("PartitionTimeLimit", text, "time_limit_s")
-        if each.min_nodes and candidate.shape.fewest_nodes < each.min_nodes:
-            text = f"{least} {wording.count(each.min_nodes, 'node')}"
-            yield Obstacle("PartitionNodeLimit", text, "demand.min_nodes")
-    most_s = _size_cap_s(candidate.origin, partition, candidate.shape)
-    if most_s and (candidate.limit_s or NEVER) > most_s:
-        size = wording.count(candidate.shape.fewest_nodes, "node")
-        text = f"a job on {size} may have at most {wording.duration(most_s)}"
-        yield Obstacle("PartitionTimeLimit", text, "time_limit_s")
-    if site.accounts:
-        account = site.accounts.get(ask.account)
-        if account is None or not {ask.user, "all"} & set(account.users):
-            text = f"user {ask.user} is not in account {ask.account or '(none)'}"
-            yield Obstacle("InvalidAccount", text, "account")
-        elif not allows(account.qos, qos.name):
-            yield Obstacle(
-                "InvalidQOS", f"account {account.name} may not use QOS {qos.name}", "qos"
-            )
-    if candidate.reservation and not admits(candidate.reservation, ask.user, ask.account):
-        text = f"reservation {candidate.reservation.name} is not open to {ask.user}"
-        yield Obstacle("Reservation", text, "reservations")
-    if ask.time_min_s and ask.time_min_s > (candidate.limit_s or NEVER):
-        text = "its minimum time is longer than its time limit"
-        yield Obstacle("PartitionTimeLimit", text, "time_min_s")
-    bounds: list[tuple[str, PartitionConfig | QosConfig, str, str]] = [
-        *(("partition", each, "PartitionTimeLimit", "PartitionNodeLimit") for each in route),
-        ("QOS", qos, "QOSMaxWallDurationPerJobLimit", "QOSMaxNodePerJobLimit"),
-    ]
-    for owner, limits, too_long, too_wide in bounds:
-        limit = f"{owner} {limits.name} allows at most"
-        if limits.max_time_s and (candidate.limit_s or NEVER) > limits.max_time_s:
-            yield Obstacle(
-                too_long, f"{limit} {wording.duration(limits.max_time_s)}", "time_limit_s"
-            )
-        if limits.max_nodes and candidate.shape.layout.min_nodes > limits.max_nodes:
-            text = f"{limit} {wording.count(limits.max_nodes, 'node')}"
-            yield Obstacle(too_wide, text, "demand.min_nodes")

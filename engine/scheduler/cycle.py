@@ -3,23 +3,24 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING
+from weakref import proxy
 
 from rota.engine.scheduler.calendar import Opening
 from rota.engine.scheduler.candidates import Candidate
 from rota.engine.scheduler.capacity import UNLIMITED_US
 from rota.engine.scheduler.crowding import Crowding
+from rota.engine.scheduler.fitting import start_among
 from rota.engine.scheduler.limits.ledger import Ledger
 from rota.engine.scheduler.limits.meters import charges
-from rota.engine.scheduler.placement import Part, RoomOn, nodes_of, place, place_as, place_somewhere
-from rota.engine.scheduler.preemption import Power
+from rota.engine.scheduler.placement import Part, RoomOn, nodes_of, place, place_somewhere
 from rota.engine.scheduler.priority import Rank
 from rota.engine.scheduler.queue import Entry, Group
-from rota.engine.scheduler.starts import Slot, Start, Terms
-from rota.engine.syntax.features import Choice
-from rota.events.model import MINUTE_US, SECOND_US
+from rota.engine.scheduler.slots import earliest_slot
+from rota.engine.scheduler.starts import Slot, Start
+from rota.events.model import SECOND_US
 from rota.projections import ranges
 from rota.projections.state import Job, Run, State
 
@@ -33,9 +34,6 @@ __all__ = ["Cycle", "Slot", "Start"]
 SLOTS_PER_CLASS_AND_NODE = 100
 # A slot costs more the longer its node's timeline is, so this bounds the cost of a plan.
 SLOTS_PER_NODE = 1000
-_CALENDAR_STEPS = 200
-# Jobs of absurd length must not push a plan beyond what dates and machine words can hold.
-_HORIZON_US = 2**56
 
 
 class Cycle:
@@ -45,7 +43,6 @@ class Cycle:
         self.site, self.calendar = catalogue.site, catalogue.calendar
         self.capacity, self.gates, self.ranking = indexes.capacity, indexes.gates, queue.ranking
         self.hours, self.preemption = indexes.hours, indexes.preemption
-        self.ledger, self.crowding = Ledger(self), Crowding(self)
         self.slots: list[Slot] = []
         self.promised = 0
         """The nodes and licence pools that have a slot."""
@@ -54,7 +51,7 @@ class Cycle:
         self.wants_repeat = False
         """Set it to ask for one more pass after this one."""
         self.plan: Plan | None = None
-        self._catalogue, self._queue = catalogue, queue
+        self.catalogue, self._queue = catalogue, queue
         self._heads = queue.heads()
         self._refused: set[tuple[Group, Candidate]] = set()
         self._planned_out: set[tuple[Group, Candidate]] = set()
@@ -63,6 +60,15 @@ class Cycle:
         self._slots_among: Counter[int] = Counter()
         self._claims: Counter[int] = Counter()
         self._wanted_before = [0]
+
+    # Through a proxy, or each pass's plans would be left for the garbage collector.
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(proxy(self))
+
+    @cached_property
+    def crowding(self) -> Crowding:
+        return Crowding(proxy(self))
 
     @property
     def open(self) -> int:
@@ -147,7 +153,7 @@ class Cycle:
         nodes = self.open_to(candidate, candidate.shortest_us(self.now_us)) & self.capacity.up
         return (
             self._may_queue(entry)
-            and self._catalogue.fits_idle(candidate.shape, nodes)
+            and self.catalogue.fits_idle(candidate.shape, nodes)
             and not self.is_at_limit(candidate)
         )
 
@@ -214,68 +220,23 @@ class Cycle:
         own_slots = [slots[0] for slots in self._job_slots.get(entry.job.id, {}).values()]
         for slot in own_slots:
             self._alter_plans(slot, -1)
-        start = self._start_among(entry, ~avoid)
+        start = start_among(self, entry, ~avoid)
         if start is None and not own_slots:
             self._refused.add(entry.job_class)
         while start and (barred := self.gates.barred_nodes(start, self)):
             avoid |= barred
-            start = self._start_among(entry, ~avoid)
+            start = start_among(self, entry, ~avoid)
         for slot in own_slots:
             self._alter_plans(slot, 1)
         return start
-
-    def _start_among(self, entry: Entry, nodes: int) -> Start | None:
-        hosts = nodes & self.capacity.hosts(entry.candidate.shape)
-        start = self._longest_start(entry, hosts, None) if hosts else None
-        if start is None and (power := self.preemption.power(entry.job, entry.candidate)):
-            start = self._longest_start(entry, nodes, power)
-        if start is None and entry.candidate.most_leaves(entry.job, self.now_us):
-            self.gates.wake_by(entry.candidate.compact_until_us(entry.job), self.now_us)
-        return start
-
-    def _longest_start(self, entry: Entry, nodes: int, power: Power | None) -> Start | None:
-        candidate = entry.candidate
-        longest_us = candidate.longest_us(self.now_us)
-        shortest_us = candidate.shortest_us(self.now_us) if candidate.ask.time_min_s else longest_us
-        too_long_us = max(longest_us, shortest_us)
-        start = self._start_for(entry, nodes, power, too_long_us)
-        if start is None and shortest_us < too_long_us:
-            start = self._start_for(entry, nodes, power, shortest_us)
-            low, high = shortest_us // MINUTE_US, -(-too_long_us // MINUTE_US)
-            while start and high - low > 1:
-                minutes = (low + high) // 2
-                if longer := self._start_for(entry, nodes, power, minutes * MINUTE_US):
-                    start, low = longer, minutes
-                else:
-                    high = minutes
-        return start
-
-    def _start_for(
-        self, entry: Entry, nodes: int, power: Power | None, duration_us: int
-    ) -> Start | None:
-        candidate = entry.candidate
-        if not (nodes := nodes & self.open_to(candidate, duration_us)):
-            return None
-        is_unlimited = duration_us == UNLIMITED_US and candidate.may_be_unlimited
-        limit_s = None if is_unlimited else duration_us // SECOND_US
-        if power is None:
-            parts = self.place_now(entry, duration_us, nodes, self.room_for(duration_us))
-            return Start(entry, parts, limit_s) if parts else None
-        place = partial(self.place_now, entry, duration_us)
-        found = self.crowding.find(power, candidate.shape, nodes, self.now_us + duration_us, place)
-        if found is None:
-            return None
-        start = Start(entry, found[0], limit_s, tuple(found[1]))
-        # No job is to be killed for one that the calendar will have shut out by then.
-        later = self.opening(candidate, nodes, self.crowding.handover_us(found[1]), duration_us)
-        return None if nodes_of(start.parts) & ~later.nodes else start
 
     def place_now(
         self, entry: Entry, duration_us: int, nodes: int, room_on: RoomOn
     ) -> list[Part] | None:
         """Within its limits and its `--switches`."""
         candidate, now_us = entry.candidate, self.now_us
-        shape, leaves = candidate.shape, candidate.most_leaves(entry.job, now_us)
+        shape, switches = candidate.shape, candidate.ask.demand.switches
+        leaves = candidate.most_leaves(entry.job, now_us) if switches else 0
         if candidate.allowance is None:
             return place(shape, nodes, room_on, leaves)
         placer = partial(place, shape, most_leaves=leaves)
@@ -312,7 +273,7 @@ class Cycle:
             len(earlier) < SLOTS_PER_CLASS_AND_NODE * nodes
             and self._slots_among[candidate.nodes] < SLOTS_PER_NODE * nodes
         ):
-            slot = self.earliest(entry, max(from_us, earlier[-1].start_us if earlier else 0))
+            slot = earliest_slot(self, entry, max(from_us, earlier[-1].start_us if earlier else 0))
         if slot is None:
             self._planned_out.add(entry.job_class)
         return slot
@@ -341,12 +302,16 @@ class Cycle:
 
     def _alter_plans(self, slot: Slot, sign: int) -> None:
         holdings = slot.holdings
-        for plan in (self.drawn_plan(), *self.crowding.plans):
+        for plan in self._plans():
             alter = plan.take if sign > 0 else plan.give_back
             for node, vector in holdings:
                 alter(node, slot.start_us, slot.end_us, vector)
         if allowance := slot.entry.candidate.allowance:
             self.ledger.book(charges(allowance.meters, holdings), slot.start_us, slot.end_us, sign)
+
+    def _plans(self) -> list["Plan"]:
+        own = self.plan or self.drawn_plan()
+        return [own, *self.crowding.plans] if self.preemption.crowds else [own]
 
     def drawn_plan(self) -> "Plan":
         self.plan = self.plan or self.capacity.plan(self.now_us)
@@ -357,64 +322,17 @@ class Cycle:
         power = self.preemption.power(entry.job, entry.candidate)
         return self.crowding.plan(power) if power else self.drawn_plan()
 
-    def earliest(self, entry: Entry, from_us: int) -> Slot | None:
-        """The slot that it would get, without promising it."""
-        candidate, allowance = entry.candidate, entry.candidate.allowance
-        plan = self.plan_for(entry)
-        nodes = (allowance.nodes if allowance else candidate.nodes) & self.capacity.up
-        compact_until_us = candidate.compact_until_us(entry.job)
-        from_us = max(from_us, self.now_us)
-        for _ in range(_CALENDAR_STEPS):
-            duration_us = candidate.shortest_us(from_us)
-            open_nodes, until_us = self.opening(candidate, nodes, from_us, duration_us)
-            if from_us < compact_until_us:
-                until_us = min(until_us, compact_until_us)
-            if open_nodes != nodes and not self._catalogue.fits_idle(candidate.shape, open_nodes):
-                if (from_us := until_us) > _HORIZON_US:
-                    break
-                continue
-            found = self._search(plan, entry, open_nodes, from_us, duration_us)
-            if found and found[0] < until_us:
-                start_us, parts = found
-                in_time = start_us <= min(candidate.latest_start_us, _HORIZON_US)
-                return Slot(entry, start_us, start_us + duration_us, parts) if in_time else None
-            if until_us > _HORIZON_US:
-                break
-            # Leap over the windows that pass before there is room even with every node open.
-            found = self._search(plan, entry, nodes, until_us, candidate.shortest_us(until_us))
-            if found is None or found[0] > _HORIZON_US:
-                break
-            from_us = min(found[0], compact_until_us) if until_us < compact_until_us else found[0]
-        return None
-
-    def _search(
-        self, plan: "Plan", entry: Entry, nodes: int, from_us: int, duration_us: int
-    ) -> tuple[int, list[Part]] | None:
-        job, candidate = entry.job, entry.candidate
-        shape, allowance = candidate.shape, candidate.allowance
-        if allowance is None and not candidate.ask.demand.switches:
-            return plan.earliest(shape, nodes, from_us, duration_us)
-
-        def placer(choice: Choice, nodes: int, room_on: RoomOn, at_us: int) -> list[Part] | None:
-            place = partial(place_as, shape, choice, most_leaves=candidate.most_leaves(job, at_us))
-            if allowance is None:
-                return place(nodes, room_on)
-            return self.ledger.place(allowance, place, nodes, room_on, at_us, at_us + duration_us)
-
-        not_before = partial(self.ledger.earliest, allowance, duration_us) if allowance else None
-        terms = Terms(placer, not_before, allowance.idle_room if allowance else None)
-        return plan.earliest(shape, nodes, from_us, duration_us, terms)
-
     def note_allocation(self, run: Run) -> None:
         """Whichever pass made it."""
         if self.preemption.crowds:
             self.crowding.note_change(sum(1 << node for node, _ in self.capacity.holdings(run)))
         if self.plan is not None:
             end_us = self.capacity.expected_end_us(run)
-            for plan in (self.plan, *self.crowding.plans):
+            for plan in self._plans():
                 for node, vector in self.capacity.holdings(run):
                     plan.take(node, self.now_us, end_us, vector)
-            self.ledger.note_allocation(self.capacity.meters.charged_to(run), end_us)
+            if charged := self.capacity.meters.charged_to(run):
+                self.ledger.note_allocation(charged, end_us)
             # It no longer needs a slot that others kept clear of.
             if run.job_id in self._job_slots:
                 self.wants_repeat = True

@@ -14,18 +14,24 @@ class UsageMeter:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._earlier_days: dict[str, tuple[int, float]] = {}
+        self._today = -1
+        self._earlier_days: dict[str, tuple[tuple[str, str], int]] = {}
 
     def read(self, state: State, at_us: int) -> Counter[tuple[str, str]]:
         """By account and user, running jobs included. Without accounts, by user alone."""
         today = at_us // DAY_US
+        if today != self._today:
+            self._today, self._earlier_days = today, {}
         used: Counter[tuple[str, str]] = Counter()
         for key, usage in state.usage.items():
             earlier = self._earlier_days.get(key)
-            if earlier is None or earlier[0] != today:
-                earlier = self._earlier_days[key] = (today, self._before(usage, today))
-            total = earlier[1] + self._cost(*usage.days.get(today, (0, 0)))
-            used[self._account(usage.account), usage.user] += round(total)
+            if earlier is None:
+                owner = (self._account(usage.account), usage.user)
+                earlier = self._earlier_days[key] = (owner, round(self._before(usage, today)))
+            owner, total = earlier
+            if today in usage.days:
+                total += self._cost(*usage.days[today])
+            used[owner] = used.get(owner, 0) + total
         for run in state.runs.values():
             job = state.jobs[run.job_id]
             seconds = run.active_us(at_us) // SECOND_US

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from rota.engine.scheduler.candidates import Candidate, Obstacle
+from rota.engine.scheduler.candidates import Candidate
 from rota.engine.scheduler.capacity import Capacity
+from rota.engine.scheduler.denials import Obstacle
 from rota.engine.scheduler.hours import Hours
 from rota.engine.scheduler.plugins import PluginHost
 from rota.engine.scheduler.queue import Entry
@@ -76,7 +77,8 @@ class Gates:
 
     def wake_by(self, at_us: int, now_us: int) -> None:
         """Something that was refused may be possible then. That pass will note the next such."""
-        self._wake_us = at_us if self._wake_us <= now_us else min(self._wake_us, at_us)
+        if now_us < at_us and not now_us < self._wake_us < at_us:
+            self._wake_us = at_us
 
     def next_change_us(self, now_us: int) -> int:
         runs = self.completing.values() if self._wait_us else ()

@@ -22,7 +22,7 @@ def place(shape: Shape, nodes: int, room_on: RoomOn, most_leaves: int = 0) -> li
 
     Those are the lightest, and then the closest together or, without a topology, the first.
     """
-    if _has_licences(shape, room_on):
+    if not shape.pool_needs or _has_licences(shape, room_on):
         for choice in shape.choices:
             if parts := place_as(shape, choice, nodes, room_on, most_leaves):
                 return parts
@@ -33,7 +33,7 @@ def place_somewhere(shape: Shape, nodes: int, room_on: RoomOn) -> list[Part] | N
     """Finds something whenever `place` would, without looking at every node for the best."""
     if shape.site.topology.confines and shape.layout.max_nodes > 1:
         return place(shape, nodes, room_on)
-    if _has_licences(shape, room_on):
+    if not shape.pool_needs or _has_licences(shape, room_on):
         for choice in shape.choices:
             if parts := place_anywhere(shape, choice, nodes, room_on):
                 return parts
@@ -41,9 +41,7 @@ def place_somewhere(shape: Shape, nodes: int, room_on: RoomOn) -> list[Part] | N
 
 
 def _has_licences(shape: Shape, room_on: RoomOn) -> bool:
-    return not shape.pool_needs or all(
-        shape.site.space.fits(room_on(pool), need) for pool, need in shape.pool_needs
-    )
+    return all(shape.site.space.fits(room_on(pool), need) for pool, need in shape.pool_needs)
 
 
 def place_as(

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
-from rota.engine.scheduler.candidates import Ask, Candidate, Catalogue, Obstacle, Options
+from rota.engine.scheduler.candidates import Ask, Candidate, Catalogue, Options
+from rota.engine.scheduler.denials import Obstacle
 from rota.engine.scheduler.priority import Rank, Ranking
 from rota.errors import Refusal
 from rota.projections.state import Job

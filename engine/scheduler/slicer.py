@@ -27,11 +27,7 @@ class Slicer:
         self._newcomers: dict[int, Run] = {}
         self._changed: set[str] = set()
         self._indexes: Indexes | None = None
-        self._tick_us = self._closure_us = NEVER
-
-    @property
-    def next_change_us(self) -> int:
-        return min(self._tick_us, self._closure_us)
+        self._tick_us = self.next_change_us = NEVER
 
     @property
     def is_watching(self) -> bool:
@@ -93,7 +89,8 @@ class Slicer:
         has_delays = indexes.preemption.crowds or capacity.suspended
         if not has_delays:
             self._places, self._active_since_us = {}, {}
-        self._closure_us = indexes.hours.closures.next_change_us(now_us) if has_delays else NEVER
+        closure_us = indexes.hours.closures.next_change_us(now_us) if has_delays else NEVER
+        self.next_change_us = min(self._tick_us, closure_us)
         return sorted(seating.events(), key=lambda event: isinstance(event, ev.JobResumed))
 
     def _unseat(self, seating: "_Seating", waiting: list[Run], slice_began_us: int) -> list[Run]:

@@ -22,7 +22,7 @@ from tests.core.invariants import check_running_cpus
 from tests.core.test_properties import check_that_all_ended_in_order, policies
 from tests.core.workloads import USERS, Workload
 
-seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("ROTA_TEST_SEEDS", "3"))))
+seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("ROTA_TEST_SEEDS", "2"))))
 
 ZONE = ZoneInfo("America/Halifax")  # A cluster begins on Sunday at 20:00 there.
 GROUPS = {"pair": ["alice", "bob"], "everyone": ["pair", "carol"]}

@@ -1,13 +1,14 @@
 """The site's hours: when prime time, dedicated time and outages let a job start."""
 
 from rota.engine.scheduler.calendar import Opening
-from rota.engine.scheduler.candidates import Candidate, size_caps
+from rota.engine.scheduler.candidates import Candidate
 from rota.engine.scheduler.capacity import Capacity
+from rota.engine.scheduler.denials import size_caps
 from rota.engine.scheduler.hours.closures import Closures
 from rota.engine.scheduler.hours.prime import prime_time
 from rota.engine.scheduler.site import Site
 from rota.engine.scheduler.vectors import NEVER
-from rota.events.config import sources_of
+from rota.events.config import Almanac, sources_of
 from rota.events.model import SECOND_US
 from rota.events.types import PrimeTimeReleased
 from rota.projections.state import State
@@ -23,7 +24,7 @@ class Hours:
         almanac = state.cluster.almanac
         self.is_unread = any(sources_of(config)) and almanac.sources != sources_of(config)
         """Nothing starts until the controller has tried to read them, lest it miss a window."""
-        almanac = almanac if any(sources_of(config)) else type(almanac)()
+        almanac = almanac if any(sources_of(config)) else Almanac()
         self.prime = prime_time(config, almanac.holidays)
         self.closures = Closures(site, almanac.dedicated_by_file + almanac.dedicated_by_command)
         has_caps = (config.max_prime_s, config.small_max_prime_s) != (None, None)
