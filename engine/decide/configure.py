@@ -45,7 +45,7 @@ def check_config(config: Config, plugins: PluginHost) -> None:
             raise Refusal(problem, f"nodes.{at}.changeable_features")
         for group in section.changeable_features:
             if len(active := set(group) & set(section.features)) > 1:
-                problem = f"only one of {', '.join(sorted(active))} can be active"
+                problem = f"only one of {', '.join(sorted(active))} can be active; list one"
                 raise Refusal(problem, f"nodes.{at}.features")
         for name in section.resources:
             if name in (CPUS, MEMORY) or is_gpu(name):
@@ -66,7 +66,8 @@ def check_config(config: Config, plugins: PluginHost) -> None:
     for owner, settings in config.settings.items():
         for name, value in settings.items():
             if isinstance(value, int | float) and not is_storable(value):
-                raise Refusal(f"{name} is out of range", f"settings.{owner}.{name}")
+                problem = f"{name} is out of range; give a smaller number"
+                raise Refusal(problem, f"settings.{owner}.{name}")
     plugins.check(config)
 
 
@@ -75,11 +76,12 @@ def _check_names(key: str, sections: Sequence[Any]) -> None:
     default = None
     for at, section in enumerate(sections):
         if section.name in seen:
-            raise Refusal(f"{section.name} is defined twice", f"{key}.{at}.name")
+            raise Refusal(f"{section.name} is defined twice; rename one", f"{key}.{at}.name")
         seen.add(section.name)
         if getattr(section, "default", False):
             if default:
-                raise Refusal(f"{default} is already the default", f"{key}.{at}.default")
+                problem = f"{default} is already the default; remove this key from one"
+                raise Refusal(problem, f"{key}.{at}.default")
             default = section.name
 
 
@@ -96,7 +98,8 @@ def _check_ancestry(account: AccountConfig, parents: dict[str, str | None], fiel
     for _ in range(MAX_ACCOUNT_DEPTH):
         parent = parents.get(parent or "")
     if parent:
-        raise Refusal(f"its parents form a cycle, or go over {MAX_ACCOUNT_DEPTH} deep", field)
+        problem = f"its parents form a cycle, or go over {MAX_ACCOUNT_DEPTH} deep"
+        raise Refusal(f"{problem}; remove one `parent`", field)
 
 
 def _warn_about_jobs(context: Context, config: Config) -> None:

@@ -89,7 +89,7 @@ def _check_ranges(partition: PartitionConfig, field: str) -> None:
         ("min_nodes", "max_nodes"),
     ):
         if (getattr(partition, least) or 0) > (getattr(partition, most) or float("inf")):
-            raise Refusal(f"{least} is above {most}", f"{field}.{least}")
+            raise Refusal(f"{least} is above {most}; lower it, or raise that", f"{field}.{least}")
 
 
 def _check_selectors(config: Config, groups: Groups, at: int) -> None:

@@ -19,6 +19,15 @@ from rota.projections.fold import fold
 from rota.projections.state import Job, State
 
 _IN_LINE = ("Resources", "Priority")
+PLANNED_REASONS = (
+    *_IN_LINE,
+    "Reservation",
+    "ReqNodeNotAvail",
+    "Limit",
+    "PrimeTime",
+    "DedicatedTime",
+)
+"""A job that waits for one of these may have an expected start."""
 
 
 class Outlook:

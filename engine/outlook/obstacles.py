@@ -168,13 +168,14 @@ def _within_its_limits(cycle: Cycle, slot: Slot) -> list[str]:
     """Those that use up a cap until the slot. None, if it waits for a time and not for a job."""
     allowance, end_of = slot.entry.candidate.allowance, cycle.capacity.expected_end_us
     running = {
-        run.task_id: run.label
+        run.task_id: run
         for meter, place, amount in charges(allowance.meters if allowance else (), slot.holdings)
         if meter.spare(place) < amount
         for run, _ in meter.runs.get(place, {}).values()
         if end_of(run) <= slot.start_us
     }
-    return [label for _, label in sorted(running.items())]
+    is_decisive = any(end_of(run) == slot.start_us for run in running.values())
+    return [run.label for _, run in sorted(running.items())] if is_decisive else []
 
 
 def _names(cycle: Cycle, nodes: int) -> str:

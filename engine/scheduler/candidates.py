@@ -86,6 +86,10 @@ class Candidate:
     stakes: int = 0
     """The nodes, licences and limits that it competes for."""
 
+    @property
+    def route(self) -> tuple[PartitionConfig, ...]:
+        return (self.origin,) if self.origin is self.partition else (self.origin, self.partition)
+
     def compact_until_us(self, job: Job) -> int:
         """Until then it holds out for its `--switches`."""
         demand, config = self.ask.demand, self.shape.site.config

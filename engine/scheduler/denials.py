@@ -45,7 +45,7 @@ def size_cap_s(origin: PartitionConfig, partition: PartitionConfig, shape: Shape
 
 def denials(site: Site, candidate: "Candidate") -> Iterator[Obstacle]:
     ask, partition, qos = candidate.ask, candidate.partition, candidate.qos
-    route = (partition,) if candidate.origin is partition else (candidate.origin, partition)
+    route = candidate.route
     for each in route:
         for kind, name, allowed in (
             ("user", ask.user, each.users),

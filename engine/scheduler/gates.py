@@ -27,9 +27,7 @@ class Gates:
     def barring_class(self, candidate: Candidate) -> list[Obstacle]:
         partition, qos, user = candidate.partition, candidate.qos, candidate.ask.user
         obstacles = []
-        for each in (
-            (partition,) if candidate.origin is partition else (candidate.origin, partition)
-        ):
+        for each in () if partition.state == candidate.origin.state == "up" else candidate.route:
             # To be routed to a partition is to be submitted to it.
             is_closed = each.state == "drain" and each is not candidate.origin
             if each.state in ("down", "inactive") or (is_closed and not candidate.ask.routed_to):

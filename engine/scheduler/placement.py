@@ -119,7 +119,10 @@ def _first_fit(
     holds: dict[int, int] = {}
     roomy: list[int] = []
     for node in nodes:
-        if units := shape.units_in(node, room_on(node)):
+        if units := shape.units_in(node, room := room_on(node)):
+            if units == layout.units and not choice.quotas:  # As most jobs do, it has one node.
+                vector = shape.take(node, units, room)
+                return None if vector is None else [Part(node, units, vector)]
             holds[node] = units
             if units >= even_share:
                 roomy.append(node)

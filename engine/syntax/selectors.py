@@ -39,7 +39,7 @@ class Groups:
         field = f"groups.{name}"
         if name in above:
             path = " > ".join((*above[above.index(name) :], name))
-            raise Refusal(f"the group contains itself: {path}", field)
+            raise Refusal(f"the group contains itself: {path}; take out one step", field)
         if len(above) + self._heights.get(name, 0) >= MAX_GROUP_DEPTH:
             raise Refusal(f"groups may be nested {MAX_GROUP_DEPTH} deep", field)
         if name in self._words:

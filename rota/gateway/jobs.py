@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from rota.engine import discovery
-from rota.engine.outlook.forecast import Outlook
+from rota.engine.outlook.forecast import PLANNED_REASONS, Outlook
 from rota.engine.outlook.why import Explanation, explain
 from rota.engine.scheduler.candidates import Ask
 from rota.engine.scheduler.queue import options_of
@@ -69,7 +69,7 @@ def list_jobs(reader: Reader, with_ended: bool, with_starts: bool) -> list[JobOb
         for each in objects_of(
             job, tasks, current, outlook.now_us, lambda job: reasons().get(job.id, "Priority")
         ):
-            if each.reason in ("Resources", "Priority", "Reservation", "ReqNodeNotAvail"):
+            if each.reason in PLANNED_REASONS:
                 each.expected_start = moment(starts_us.get(job.id))
             found.append(each)
     return found

@@ -91,6 +91,12 @@ def _switches(text: str) -> Fields:
     return {"demand.switches": parse_count(count), "demand.switch_wait_s": wait_s}
 
 
+def _kill_on_bad_exit(text: str) -> Fields:
+    if text not in ("", "0", "1"):
+        raise ValueError("expected 0 or 1")
+    return {"_kill_on_bad_exit": text != "0"}
+
+
 def _nodefile(path: str) -> Fields:
     with open(path, encoding="utf-8-sig") as file:
         return {"demand.nodelist": ",".join(file.read(2**20).split())}
@@ -236,7 +242,7 @@ SRUN = _derived(
     Option("pty", "", "", _set("_pty")),
     Option("exact", "", "", _set("_exact")),
     Option("overlap", "", "", _set("_overlap")),
-    Option("kill-on-bad-exit", "K", "[=0|1]", lambda text: {"_kill_on_bad_exit": text != "0"}),
+    Option("kill-on-bad-exit", "K", "[=0|1]", _kill_on_bad_exit),
 )
 
 _SET_BY_VARIABLES = """

@@ -17,12 +17,13 @@ from rota.events import types as ev
 from rota.events.model import MINUTE_US, SECOND_US, Hardware
 from rota.projections.fold import fold
 from rota.projections.state import State
-from tests.core.harness import BEGINNING_US, DAY, HOUR, MINUTE
+from tests.core.harness import BEGINNING_US, DAY, HOUR, MINUTE, at
 from tests.core.invariants import check_running_cpus
 from tests.core.test_properties import check_that_all_ended_in_order, policies
 from tests.core.workloads import USERS, Workload
 
-seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("ROTA_TEST_SEEDS", "2"))))
+SEEDS = int(os.environ.get("ROTA_TEST_SEEDS", "2"))
+seeds = pytest.mark.parametrize("seed", range(SEEDS))
 
 ZONE = ZoneInfo("America/Halifax")  # A cluster begins on Sunday at 20:00 there.
 GROUPS = {"pair": ["alice", "bob"], "everyone": ["pair", "carol"]}
@@ -378,6 +379,32 @@ def test_every_job_that_waits_is_told_why(policy, seed):
         assert dump_jobs(cluster.core.scheduler, cluster.now_us, "").count("\n") >= 12 + len(
             pending
         )
+
+
+@pytest.mark.parametrize("seed", range(4 * SEEDS))
+def test_backfill_keeps_its_forecast_under_limits_topology_and_the_calendar(seed):
+    workload = SiteWorkload(seed, "backfill")
+    cluster, rng = workload.cluster, workload.rng
+    config = workload._config()
+    cluster.configure(
+        **{key: config[key] for key in config.keys() - {"preemption", "scheduler", "qos"}}
+        | {
+            "priority": {"age": 0, "fair_share": 0},
+            "partitions": [{"name": "main"}, {"name": "side"}],
+            "calendar": config["calendar"] | {"prime_drain": False, "early_release_s": 0},
+        }
+    )
+    with cluster.together():
+        for _ in range(25):
+            demand = {"min_nodes": rng.choice([1, 1, 2, 3]), "cpus_per_task": rng.randint(1, 4)}
+            limit_s = rng.randint(5, 50) * MINUTE
+            cluster.ask_to_submit(rng.choice(USERS), time_limit_s=limit_s, account="x", **demand)
+    forecast = cluster.outlook().expected_starts()
+    cluster.advance(3 * DAY)
+    starts_us = {each.job_id: each.time_us for each in cluster.events_of(ev.JobAllocated)}
+    assert forecast.keys() == {job for job, at_us in starts_us.items() if at_us > at(3 * HOUR)}
+    assert all(starts_us[job] <= at_us for job, at_us in forecast.items())
+    assert sum(starts_us[job] == at_us for job, at_us in forecast.items()) >= len(forecast) / 2
 
 
 def test_the_workload_meets_every_kind_of_decision():

@@ -113,7 +113,7 @@ def test_a_victim_gets_term_at_once_and_kill_after_its_grace_time(cluster):
 
 
 def test_limits_are_shown_and_explained(cluster):
-    array = cluster.submit("sleep 600", "-phigh", "--array=0-2")
+    array = cluster.submit("sleep 600", "-phigh", "--array=0-2", "-t10")
     (row,) = cluster.json("limits")
     assert (row["name"], row["used"], row["cap"]) == ("two-each", 2, 2)
     assert cluster.run("limits", "--user", row["user"]).stdout.split()[-4:] == [
@@ -123,6 +123,7 @@ def test_limits_are_shown_and_explained(cluster):
         "100%",
     ]
     assert "limit two-each allows 2 jobs" in cluster.run("why", f"{array}_2").stdout
+    assert cluster.json("queue", "--start", "-tPD")[0]["expected_start"]
     assert f"{array}_2  queued" in cluster.run("schedule", "--dump").stdout
 
 

@@ -24,7 +24,8 @@ class Blocks(Topology):
                 raise Refusal("a block needs nodes", f"blocks.{at}.nodes")
             for host in hosts:
                 if (other := self._block_of.setdefault(host, section.name)) != section.name:
-                    raise Refusal(f"{host} is already in block {other}", f"blocks.{at}.nodes")
+                    problem = f"{host} is already in block {other}; keep it in one"
+                    raise Refusal(problem, f"blocks.{at}.nodes")
             self.leaves.append(Domain(section.name, 0, frozenset(hosts)))
         self.sizes = self._checked_sizes(config.topology.block_sizes)
         self._levels = [self.leaves]

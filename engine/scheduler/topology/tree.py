@@ -32,7 +32,8 @@ class Tree(Topology):
         at, section = self._sections[name]
         field = f"switches.{at}"
         if name in above:
-            raise Refusal(f"switch {name} is below itself", f"{field}.switches")
+            problem = f"switch {name} is below itself; take it out of {above[-1]}'s switches"
+            raise Refusal(problem, f"{field}.switches")
         if name not in self._built and len(above) < MAX_DEPTH:
             if bool(section.nodes) == bool(section.switches):
                 raise Refusal("give a switch either nodes or switches", field)
