@@ -8,16 +8,30 @@ from typing import Any, NamedTuple
 import msgspec
 import tomli_w
 
-from rota.engine.syntax import unknown
-from rota.errors import RotaError
-from rota.events.config import Config
+from rota.engine.config_types import to_config
+from rota.errors import Refusal, RotaError
+from rota.events.config import Config, Section
 
 MAX_FILE_BYTES = 2**20
 
 _HEADER = re.compile(r"\s*\[(\[?)\s*([^\]]+?)\s*\]")
 _KEY = re.compile(r"""\s*([\w."'@:-]+)\s*=""")
-_VALIDATION = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$(.*)`)?", re.S)
-_UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.S)
+_SYNTAX_ERROR = re.compile(r"(.*) \(at line (\d+), column \d+\)")
+_SLURM_LINE = re.compile(r"^\s*(NodeName|PartitionName|ClusterName)=", re.I | re.M)
+_SYNTAX_FIXES = {
+    "Invalid value": "put text in double quotes, and write true and false in lower case",
+    "Expected newline": "put text in double quotes, and each key on a line of its own",
+    "Expected '='": "write key = value",
+    "Cannot overwrite": "the key is given twice; remove one",
+    "Cannot declare": "merge the two sections, or for a list of them write [[name]]",
+    "Illegal character": "close the quotes",
+    "Unclosed array": "separate the items with commas, and close the list with ]",
+    "Unescaped": "put text that has a backslash in single quotes",
+}
+_FLAT_LIST = re.compile(r"^(\S.*) = \[\n((?:    [^\s\[].*,\n)+)\]$", re.M)
+# TOML lets these through, but a terminal would act on them.
+_UNPRINTABLE = re.compile("[\t\x80-\x9f\u2028-\u202e\u2066-\u2069]")
+_LINE_WIDTH = 100
 _PLAIN_WORDS = {
     r"Expected `str` matching regex '\^\[\^\S*'": "expected text without NUL",
     r"Expected `str` matching regex '\S*'": "expected a name of letters, digits and _.@-",
@@ -47,48 +61,56 @@ def read_config(path: str) -> ConfigFile:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise RotaError(f"{path}: a configuration may have {MAX_FILE_BYTES} characters")
-        return ConfigFile(path, text, msgspec.convert(tomllib.loads(text), Config))
+        return ConfigFile(path, text, to_config(tomllib.loads(text)))
     except OSError as error:
         raise RotaError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise RotaError(f"{path} is not UTF-8 text") from error
-    except msgspec.ValidationError as error:
-        raise _error(path, text, *_explain(str(error))) from error
+    except Refusal as refusal:
+        raise _error(path, text, str(refusal), refusal.field) from refusal
     except (ValueError, RecursionError) as error:
-        raise RotaError(f"{path} is not valid TOML: {error}") from error
+        raise _syntax_error(path, text, str(error)) from error
 
 
-def format_config(config: dict[str, Any]) -> str:
+def _syntax_error(path: str, text: str, message: str) -> RotaError:
+    if _SLURM_LINE.search(text):
+        return RotaError(f"{path} is Slurm's, not TOML; convert it with `rota config import`")
+    match = _SYNTAX_ERROR.fullmatch(message)
+    if match is None:
+        return RotaError(f"{path} is not valid TOML: {message}")
+    line = text.split("\n")[int(match[2]) - 1].strip()[:_LINE_WIDTH]
+    fix = "".join(f"; {fix}" for start, fix in _SYNTAX_FIXES.items() if message.startswith(start))
+    return RotaError(f"{path}:{match[2]}: not valid TOML: {match[1]}{fix}\n  {line}")
+
+
+def tables_of(value: Any) -> Any:
+    """A Config, or a part of one, with its defaults. An empty list stays unless it is one."""
+    if isinstance(value, Section):
+        return {
+            field.name: tables_of(each)
+            for field in msgspec.structs.fields(value)
+            if (each := getattr(value, field.name)) != {} and not each == field.default == ()
+        }
+    return list(map(tables_of, value)) if isinstance(value, tuple) else value
+
+
+def format_config(tables: dict[str, Any]) -> str:
     """Lists of sections are written as [[name]] blocks, so that one more can be appended."""
     blocks = []
-    for name, value in _without_unset(config).items():
-        if isinstance(value, list):
-            tables = (tomli_w.dumps({name: section}) for section in value)
-            blocks += [table.replace(f"[{name}]", f"[[{name}]]", 1) for table in tables]
-        else:
-            blocks.append(tomli_w.dumps({name: value}))
-    return "\n".join(blocks)
+    for name, value in tables.items():
+        for section in value if isinstance(value, list) else [value]:
+            if keys := {key: each for key, each in section.items() if each is not None}:
+                block = tomli_w.dumps({name: keys})
+                if isinstance(value, list):
+                    block = block.replace(f"[{name}]", f"[[{name}]]", 1)
+                blocks.append(_FLAT_LIST.sub(_on_one_line, block))
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", "\n".join(blocks))
 
 
-def _without_unset(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: _without_unset(each) for key, each in value.items() if each not in (None, {}, [])
-        }
-    return [_without_unset(each) for each in value] if isinstance(value, list) else value
-
-
-def _explain(message: str) -> tuple[str, str]:
-    match = _VALIDATION.fullmatch(message)
-    assert match is not None
-    problem, field = match[1], re.sub(r"\[(\d+)\]", r".\1", match[2] or "")
-    field = field.replace("[...]", "").lstrip(".")
-    if key := _UNKNOWN_KEY.fullmatch(problem):
-        keys = [each.name for each in _type_at(field).fields]
-        return str(unknown("key", key[1], keys, "")), f"{field}.{key[1]}".lstrip(".")
-    if problem.startswith("Invalid enum value"):
-        return f"expected one of {', '.join(sorted(_type_at(field).values))}", field
-    return in_plain_words(problem), field
+def _on_one_line(flat_list: re.Match[str]) -> str:
+    items = " ".join(item.strip() for item in flat_list[2].split("\n")).rstrip(", ")
+    line = f"{flat_list[1]} = [{items}]"
+    return line if len(line) <= _LINE_WIDTH else flat_list[0]
 
 
 def in_plain_words(problem: str) -> str:
@@ -96,14 +118,6 @@ def in_plain_words(problem: str) -> str:
     for pattern, words in _PLAIN_WORDS.items():
         problem = re.sub(pattern, words, problem)
     return problem
-
-
-def _type_at(field: str) -> Any:
-    kind: Any = msgspec.inspect.type_info(Config)
-    for step in filter(None, field.split(".")):
-        is_item = step.isdigit()
-        kind = kind.item_type if is_item else next(f.type for f in kind.fields if f.name == step)
-    return kind
 
 
 def _error(path: str, text: str, problem: str, field: str) -> RotaError:
