@@ -15,7 +15,7 @@ from rota.events.config import Config, Section
 MAX_FILE_BYTES = 2**20
 
 _HEADER = re.compile(r"\s*\[(\[?)\s*([^\]]+?)\s*\]")
-_KEY = re.compile(r"""\s*([\w."'@:-]+)\s*=""")
+_KEY = re.compile(r"""\s*((?:[\w.-]|"[^"]*"|'[^']*')+)\s*=""")
 _SYNTAX_ERROR = re.compile(r"(.*) \(at line (\d+), column \d+\)")
 _SLURM_LINE = re.compile(r"^\s*(NodeName|PartitionName|ClusterName)=", re.I | re.M)
 _SYNTAX_FIXES = {
@@ -122,7 +122,9 @@ def in_plain_words(problem: str) -> str:
 
 def _error(path: str, text: str, problem: str, field: str) -> RotaError:
     """At the line that defines the field, or else the nearest thing around it."""
-    around = [(len(key), -line) for line, key in _keys(text) if f"{field}.".startswith(f"{key}.")]
+    keys = list(_keys(text))
+    around = [(len(key), -line) for line, key in keys if f"{field}.".startswith(f"{key}.")]
+    around += [(len(field), -line) for line, key in keys if key.startswith(f"{field}.")]
     where = f"{path}:{-max(around)[1]}" if around else path
     return RotaError(f"{where}: {field}: {problem}" if field else f"{where}: {problem}")
 
@@ -140,4 +142,4 @@ def _keys(text: str) -> Iterator[tuple[int, str]]:
             table = f"{array}.{counts[array]}{dot}{rest}" if array in counts else table
             yield number, table
         elif key := _KEY.match(line):
-            yield number, f"{table}.{key[1]}".lstrip(".").replace('"', "")
+            yield number, f"{table}.{key[1]}".lstrip(".").replace('"', "").replace("'", "")

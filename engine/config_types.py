@@ -17,6 +17,8 @@ _UNIT = re.compile(r"_(s|mib|days)$")
 _UNIT_NAMES = {"s": "seconds", "mib": "MiB"}
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _LIKENESS = 0.6
+_OTHER_WORDS = {"queue": "partitions", "host": "nodes", "project": "accounts", "gres": "resources"}
+_OTHER_WORDS |= {"walltime": "max_time_s", "mem": "memory_mib", "core": "cpus", "proc": "cpus"}
 
 
 def to_config(tables: dict[str, Any]) -> Config:
@@ -59,17 +61,20 @@ def _fault(value: Any, kind: Any, path: tuple[str, ...]) -> Refusal:
     for step, part, part_kind in parts:
         if not _fits(part, part_kind):
             return _fault(part, part_kind, (*path, step))
-    fix = _fix(value, kind, info, path)
+    fix = _fix(value, info, path[-1], is_section=len(path) == 1)
     return Refusal(f"expected {_wanted(info)}, not {_shown(value)}{fix and f'; {fix}'}", field)
 
 
 def _unknown_key(key: str, known: list[str], path: tuple[str, ...]) -> str:
     problem = f"there is no {'key' if path else 'section'} {key[:_SHOWN_CHARACTERS]!r}"
     homes = {
-        f"{_header(section)}": [each.name for each in fields]
+        _header(section): [each.name for each in fields]
         for section in inspect.type_info(Config).fields  # type: ignore[attr-defined]
         if (fields := getattr(getattr(section.type, "item_type", section.type), "fields", None))
     }
+    lower = key.lower()
+    if (ours := _OTHER_WORDS.get(lower) or _OTHER_WORDS.get(lower.removesuffix("s"))) in known:
+        return f"{problem}; did you mean {ours}?"
     elsewhere = [home for home, keys in homes.items() if key in keys]
     if close := _nearest(key, known, 0.8 if elsewhere else _LIKENESS):
         return f"{problem}; did you mean {close}?"
@@ -104,7 +109,7 @@ def _wanted(info: inspect.Type) -> str:
     match info:
         case inspect.UnionType():
             kinds = (each for each in info.types if not isinstance(each, inspect.NoneType))
-            return ", or ".join(map(_wanted, kinds))
+            return " or ".join(map(_wanted, kinds))
         case inspect.IntType(ge=int()):
             return f"a whole number from {info.ge} to {info.le}"
         case inspect.IntType():
@@ -118,8 +123,6 @@ def _wanted(info: inspect.Type) -> str:
         case inspect.StrType(pattern=str(pattern)) if "A-Z" in pattern:
             name = "a name of letters, digits and _.@-"
             return f"{name}, a host list or ~name" if "~" in pattern else name
-        case inspect.StrType(max_length=int()):
-            return f"text of at most {info.max_length} characters, without NUL"
         case inspect.StrType():
             return "text"
         case inspect.VarTupleType() | inspect.ListType():
@@ -135,30 +138,39 @@ def _shown(value: object) -> str:
     return text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS)
 
 
-def _fix(value: Any, kind: Any, info: inspect.Type, path: tuple[str, ...]) -> str:
+def _fix(value: Any, info: inspect.Type, key: str, is_section: bool) -> str:
     """What to write instead, where that can be guessed."""
-    key = path[-1]
-    if isinstance(info, inspect.VarTupleType) and isinstance(info.item_type, inspect.StructType):
-        return "leave the key out" if value == [] else f"begin each with [[{key}]]"
-    if isinstance(info, inspect.StructType | inspect.DictType) and len(path) == 1:
-        return f"write it as a section, [{key}]"
-    kinds = info.types if isinstance(info, inspect.UnionType) else (info,)
-    for each in kinds:
-        if isinstance(each, inspect.LiteralType) and isinstance(value, str):
-            close = _nearest(value, list(map(str, each.values)), _LIKENESS)
+    word = str(value).lower()
+    match info, value:
+        case inspect.UnionType(), _:
+            if value in (0, -1) and info.includes_none:
+                return "for none, leave the key out"
+            return _fix(value, info.types[0], key, is_section)
+        case inspect.VarTupleType(), _ if is_section:
+            return "leave the key out" if value == [] else f"begin each with [[{key}]]"
+        case _ if is_section:
+            return f"write it as a section, [{key}]"
+        case inspect.VarTupleType(), str():
+            items = re.split(r",(?![^[]*]) *", value[:200])
+            return f"write {json.dumps(items, ensure_ascii=False)}"
+        case inspect.LiteralType(), str():
+            close = _nearest(word.rpartition("/")[2], list(map(str, info.values)), _LIKENESS)
             return f'did you mean "{close}"?' if close else ""
-    if isinstance(info, inspect.VarTupleType) and isinstance(value, str):
-        return f"write {json.dumps(re.split(r',(?![^[]*]) *', value[:200]), ensure_ascii=False)}"
-    if isinstance(value, str) and any(isinstance(each, inspect.IntType) for each in kinds):
-        return _number_for(value.strip()[:_SHOWN_CHARACTERS], key)
-    if isinstance(info, inspect.BoolType) and str(value).lower() in ("true", "yes", "on", "1"):
-        return "write true"
-    if isinstance(info, inspect.BoolType) and str(value).lower() in ("false", "no", "off", "0"):
-        return "write false"
-    if isinstance(value, int | float) and any(isinstance(each, inspect.StrType) for each in kinds):
-        return "put it in quotes" if len(kinds) == 1 else ""
-    is_optional = any(isinstance(each, inspect.NoneType) for each in kinds)
-    return "for none, leave the key out" if is_optional and value in (0, -1) else ""
+        case inspect.IntType(), str():
+            return _number_for(value.strip()[:_SHOWN_CHARACTERS], key)
+        case inspect.IntType(), dict():
+            return "put a name that has a dot in quotes"
+        case inspect.BoolType(), _ if word in ("true", "yes", "on", "1"):
+            return "write true"
+        case inspect.BoolType(), _ if word in ("false", "no", "off", "0"):
+            return "write false"
+        case inspect.StrType(), int() | float():
+            return "put it in quotes"
+        case inspect.StrType(), list() if key in ("names", "nodes", "switches"):
+            return 'write one host list, such as "n[1-3],login"'
+        case inspect.StrType(max_length=int(most)), str() if len(value) > most or "\0" in value:
+            return f"it may have {most} characters, and no NUL"
+    return ""
 
 
 def _number_for(text: str, key: str) -> str:

@@ -79,8 +79,14 @@ def _show(options: argparse.Namespace) -> None:
 
 
 def _check(options: argparse.Namespace) -> None:
-    file = checked(options.file)
-    _conclude(options, file, [], f"{file.path} is valid.")
+    from rota.engine.almanac import read_files
+
+    file, warnings = checked(options.file), []
+    try:
+        read_files(file.config.calendar)
+    except Refusal as refusal:  # They need be on the controller's machine only.
+        warnings.append(str(file.error(str(refusal), refusal.field)))
+    _conclude(options, file, warnings, f"{file.path} is valid.")
 
 
 def _apply(options: argparse.Namespace) -> None:
