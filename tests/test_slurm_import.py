@@ -121,7 +121,7 @@ def test_the_way_that_a_file_is_written_changes_nothing(convert):
         "\ufeff# Caf\udce9 \\\r\nselecttype = SELECT/cons_tres\r\n\r\n"
         "  NODENAME=default cpus=4 \\ # Goes on.\r\n\trealmemory=1\\\r\n000\r\n"
         'NodeName="n1, n2"#\r\nNodeName=n[3-4]\r\n'
-        'partitionname=all Nodes="all" DEFAULT=true'
+        'partitionname=all Nodes="all"\xa0DEFAULT=true'
     )
     assert convert(base=untidy) == convert()
 

@@ -47,8 +47,9 @@ def diff(options: argparse.Namespace) -> None:
     if options.second is not None:
         old, new = _side(client, options.first), _side(client, options.second)
     elif options.first is None:
-        new = _version(client, "running")
-        old = _previous(client, new) or new
+        old = new = _version(client, "running")
+        if previous := _previous(client, new):
+            old, new = previous, _version(client, previous.heading["version"] + 1)
     else:
         old, new = _side(client, options.first), _version(client, "running")
         old, new = (new, old) if "file" in old.heading else (old, new)

@@ -18,7 +18,7 @@ Line = list[Setting]
 _BEFORE_COMMENT = re.compile(r"(?:[^\\#]+|\\.?)*+")
 _ESCAPE = re.compile(r"\\(.)")
 _INCLUDE = re.compile(r"\s*include\s+(?!=)(.*)", re.I)
-_PAIR = re.compile(r'\s*+([\w.]++)\s*+=(\s*+)(?:"([^"]*)"(?!\S)|(\S*))', re.A)
+_PAIR = re.compile(r'\s*+([\w.]++)\s*+=(\s*+)(?:"([^"]*)"(?!\S)|(\S*))')
 _NEXT_KEY = re.compile(r"[A-Za-z]+=")
 
 

@@ -69,7 +69,7 @@ class Nodes:
         sockets *= boards if record.peek("socketsperboard") else 1
         if not sockets and cpus % (cores * threads) == 0:
             sockets = cpus // (cores * threads)
-        sockets = max(sockets, boards)
+        sockets = sockets or boards
         if cpus not in (sockets, sockets * cores, sockets * cores * threads):
             cpus = sockets * cores * threads
             if given:
