@@ -153,9 +153,9 @@ def test_cpus(convert, keys, cpus, note):
 def test_defaults_add_up_and_apply_only_to_later_lines(convert):
     site = convert(
         """
-        NodeName=DEFAULT CPUs=2 RealMemory=10 Weight=5
+        NodeName=DEFAULT CPUs=2 RealMemory=10 Weight=5 Feature=old
         NodeName=a1 Features=ib,ssd
-        NodeName=DEFAULT CPUs=8
+        NodeName=DEFAULT CPUs=8 Feature=""
         NodeName=b1,n1
         NodeName=b2
         PartitionName=DEFAULT MaxTime=1-12 State=DOWN
@@ -291,8 +291,10 @@ def test_scheduling(convert):
     )
     found = tables(site)
     assert found["scheduler"] == {
-        **{"policy": "fifo", "interval_s": 5},
-        **{"node_timeout_s": 10**9, "time_slice_s": 10},
+        "policy": "fifo",
+        "interval_s": 5,
+        "node_timeout_s": 10**9,
+        "time_slice_s": 10,
     }
     assert found["jobs"] == {"max_array_size": 101, "kill_on_invalid_dependency": True}
     assert {key: value for key, value in found["priority"].items() if value} == {
@@ -332,8 +334,10 @@ def test_whole_nodes_and_scripts(convert):
     )
     assert site.config.partitions[0].exclusive
     assert tables(site)["scripts"] == {
-        **{"prolog": "'/opt/my site/$pro'", "timeout_s": 9},
-        **{"reboot": "/sbin/reboot", "reboot_timeout_s": 99},
+        "prolog": "'/opt/my site/$pro'",
+        "timeout_s": 9,
+        "reboot": "/sbin/reboot",
+        "reboot_timeout_s": 99,
     }
     assert tables(site)["health"] == {"check": "/nhc", "interval_s": 60}
     assert "Slurm ignores its exit status" in said(site)

@@ -109,7 +109,12 @@ class Nodes:
         return real_mib - (kept.number() if kept else 0)
 
     def _features(self, record: Record, hosts: list[str]) -> list[str]:
-        setting = record.take("feature", "features")
+        # Of these two spellings, the line's own overrules that of DEFAULT.
+        spellings = ("feature", "features")
+        own = [name for name in spellings if record.is_own(name)]
+        setting = record.take(*(own or spellings))
+        for name in spellings:
+            record.take_all(name)
         if setting is None or setting.value == "(null)":
             return []
         features = list(dict.fromkeys(setting.items()))

@@ -10,6 +10,7 @@ from rota.engine.syntax import hostlist
 from rota.slurmconf.names import rota_name
 from rota.slurmconf.nodes import Nodes
 from rota.slurmconf.records import Record
+from rota.slurmconf.scheduling import memory_per_cpu_mib
 from rota.slurmconf.settings import Setting
 from rota.slurmconf.sharing import Sharing
 
@@ -67,7 +68,7 @@ class Partitions:
             "priority": record.number("priority", "priorityjobfactor"),
             **self._times(record),
             **self._sizes(record),
-            "default_memory_per_cpu_mib": self._memory_per_cpu_mib(record),
+            "default_memory_per_cpu_mib": memory_per_cpu_mib(record),
             "users": self._users(record) or None,
             "accounts": self._accounts(record) or None,
             "qos": self._allowed_qos(record) or None,
@@ -91,6 +92,8 @@ class Partitions:
             why = f"Slurm ignores it in {record.head.value}, where it is above MaxTime"
             self._report.dropped(default, why)
             default_s = None
+        elif default and default_s == 0:
+            self._report.dropped(default, "a job without a time limit gets MaxTime")
         return {"default_time_s": default_s or None, "max_time_s": most_s}
 
     def _sizes(self, record: Record) -> dict[str, int | None]:
@@ -103,14 +106,6 @@ class Partitions:
             self._report.dropped(least, "it is above MaxNodes")
             fewest = 0
         return {"min_nodes": fewest if fewest > 1 else None, "max_nodes": widest}
-
-    def _memory_per_cpu_mib(self, record: Record) -> int | None:
-        per_cpu, per_node = record.take("defmempercpu"), record.peek("defmempernode")
-        if per_cpu and per_node and per_node.limit():
-            why = f"Slurm ignores it in {record.head.value}, which has a DefMemPerNode"
-            self._report.dropped(per_cpu, why)
-            return None
-        return (per_cpu and per_cpu.limit()) or None
 
     def _users(self, record: Record) -> list[str]:
         own = record.take("disablerootjobs")

@@ -54,6 +54,9 @@ class Record:
         if len(self._settings) > MAX_KEYS:
             raise self.head.error(f"a line may have {MAX_KEYS} keys, with those of DEFAULT")
 
+    def is_own(self, name: str) -> bool:
+        return name in self._settings and self._settings[name][0].place == self.head.place
+
     def peek(self, name: str) -> Setting | None:
         last = self._settings[name][-1] if name in self._settings else None
         return last if last and last.value else None

@@ -88,16 +88,24 @@ def priority(general: Record) -> dict[str, Any]:
 
 def jobs(general: Record) -> dict[str, Any]:
     size, age = general.take("maxarraysize"), general.take("minjobage")
-    memory = general.take("defmempercpu")
     lists = ("schedulerparameters", "dependencyparameters")
     kills = [_has(general, name, "kill_invalid_depend") for name in lists]
     return {
         "kill_wait_s": general.number("killwait"),
-        "default_memory_per_cpu_mib": memory and memory.limit(),
+        "default_memory_per_cpu_mib": memory_per_cpu_mib(general),
         "max_array_size": _at_least(general, size, 1, MAX_ARRAY_SIZE),
         "kill_on_invalid_dependency": any(kills) or None,
         "keep_ended_s": age and (age.number() or MAX_VALUE),
     }
+
+
+def memory_per_cpu_mib(record: Record) -> int | None:
+    """Of the cluster or of a partition."""
+    per_cpu, per_node = record.take("defmempercpu"), record.peek("defmempernode")
+    if per_cpu and per_node and per_node.limit():
+        record.report.dropped(per_cpu, "Slurm ignores it where DefMemPerNode is set")
+        return None
+    return (per_cpu and per_cpu.limit()) or None
 
 
 def licenses(general: Record) -> dict[str, int]:

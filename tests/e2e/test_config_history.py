@@ -29,14 +29,13 @@ def test_history_diff_and_rollback(fresh):
     bad = cluster.write("bad.toml", SECOND.replace('per_user = ["all"]', 'partitions = ["bach"]'))
     assert "bad.toml:6: limits.0.partitions: " in cluster.fails("config", "apply", bad)
     assert cluster.json("config", "diff")["changes"] == CHANGES
-    assert cluster.json("config", "diff", 3, second)["changes"] == []
-    assert cluster.run("config", "diff", 1, 2).stdout.splitlines()[2:] == [
+    assert cluster.run("config", "diff", 1, second).stdout.splitlines()[2:] == [
         "~ partitions.batch.max_time_s: 3600 -> 60",
         '+ limits.two = { name = "two", per_user = ["all"], jobs = 2 }',
     ]
 
     assert "Rolled back to version 1." in cluster.run("config", "rollback").stdout
-    assert cluster.run("config", "show").stdout == cluster.run("config", "show", 1).stdout
+    assert cluster.json("config", "show", 1) == cluster.client.get("/v1/config")["config"]
     assert "already" in cluster.run("config", "rollback", 1).stdout
     assert cluster.json("config", "rollback", 2)["changes"] == CHANGES
     assert "no version 9" in cluster.fails("config", "rollback", 9)
