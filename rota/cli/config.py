@@ -19,7 +19,7 @@ from rota.units import parse_count
 
 def config(arguments: list[str]) -> None:
     parser = parser_for("config", reports=False)
-    verbs = parser.add_subparsers(required=True, metavar="VERB")
+    verbs = parser.add_subparsers(dest="verb", required=True)
     number = argument_type(parse_count)
 
     def verb(name: str, run: object, meaning: str) -> argparse.ArgumentParser:

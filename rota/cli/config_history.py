@@ -34,9 +34,9 @@ def history(options: argparse.Namespace) -> None:
         print_json(versions)
         return
     for each in versions:
-        lines = list(map(_change_line, each["changes"])) or ["no change"]
+        number, lines = each["version"], list(map(_change_line, each["changes"]))
+        lines = lines or ["no change" if number > 1 else "the defaults"]
         if (more := len(lines) - CHANGES_PER_VERSION) > 1:
-            number = each["version"]
             whole = f"diff {number - 1} {number}" if number > 1 else "show 1"
             lines[CHANGES_PER_VERSION:] = [f"and {more} more: rota config {whole}"]
         print(_title(each) + " (running)" * (each is versions[-1]), *lines, sep="\n    ")
@@ -79,7 +79,10 @@ def rollback(options: argparse.Namespace) -> None:
     except Refusal as refusal:
         problem = f"{refusal.field}: {refusal}" if refusal.field else str(refusal)
         raise RotaError(f"version {number} was not restored: {problem}") from refusal
-    warn(warnings := reply.get("warnings", []))
+    warnings, source = reply.get("warnings", []), target.heading["source"]
+    if found and source and source == running.heading["source"]:
+        warnings.append(f"{source} is as it was; correct it before the next apply or SIGHUP")
+    warn(warnings)
     if options.json:
         sides = {"from": running.heading, "to": target.heading}
         print_json(sides | {"changes": found, "warnings": warnings})

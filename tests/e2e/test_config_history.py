@@ -24,7 +24,7 @@ def test_history_diff_and_rollback(fresh):
     second = cluster.write("second.toml", SECOND)
     assert cluster.json("config", "diff", second)["changes"] == CHANGES
     cluster.run("config", "apply", second)
-    cluster.run("config", "apply", cluster.write("same.toml", SECOND))
+    cluster.run("config", "apply", cluster.write("rota.toml", SECOND))
 
     bad = cluster.write("bad.toml", SECOND.replace('per_user = ["all"]', 'partitions = ["bach"]'))
     assert "bad.toml:6: limits.0.partitions: " in cluster.fails("config", "apply", bad)
@@ -34,7 +34,9 @@ def test_history_diff_and_rollback(fresh):
         '+ limits.two = { name = "two", per_user = ["all"], jobs = 2 }',
     ]
 
-    assert "Rolled back to version 1." in cluster.run("config", "rollback").stdout
+    done = cluster.run("config", "rollback")
+    assert "Rolled back to version 1." in done.stdout
+    assert "rota.toml is as it was" in done.stderr
     assert cluster.json("config", "show", 1) == cluster.client.get("/v1/config")["config"]
     assert "already" in cluster.run("config", "rollback", 1).stdout
     assert cluster.json("config", "rollback", 2)["changes"] == CHANGES
