@@ -16,12 +16,13 @@ MAX_FILE_BYTES = 2**20
 
 _HEADER = re.compile(r"\s*\[(\[?)\s*([^\]]+?)\s*\]")
 _KEY = re.compile(r"""\s*((?:[\w.-]|"[^"]*"|'[^']*')+)\s*=""")
-_SYNTAX_ERROR = re.compile(r"(.*) \(at line (\d+), column \d+\)")
+_SYNTAX_ERROR = re.compile(r".* \(at line (\d+), column \d+\)")
 _SLURM_LINE = re.compile(r"^\s*(NodeName|PartitionName|ClusterName)=", re.I | re.M)
 _SYNTAX_FIXES = {
     "Invalid value": "put text in double quotes, and write true and false in lower case",
     "Expected newline": "put text in double quotes, and each key on a line of its own",
     "Expected '='": "write key = value",
+    "Expected ']": "begin a section with [name] or [[name]]",
     "Cannot overwrite": "the key is given twice; remove one",
     "Cannot declare": "merge the two sections, or for a list of them write [[name]]",
     "Illegal character": "close the quotes",
@@ -78,9 +79,9 @@ def _syntax_error(path: str, text: str, message: str) -> RotaError:
     match = _SYNTAX_ERROR.fullmatch(message)
     if match is None:
         return RotaError(f"{path} is not valid TOML: {message}")
-    line = text.split("\n")[int(match[2]) - 1].strip()[:_LINE_WIDTH]
+    line = text.split("\n")[int(match[1]) - 1].strip()[:_LINE_WIDTH]
     fix = "".join(f"; {fix}" for start, fix in _SYNTAX_FIXES.items() if message.startswith(start))
-    return RotaError(f"{path}:{match[2]}: not valid TOML: {match[1]}{fix}\n  {line}")
+    return RotaError(f"{path}:{match[1]}: not valid TOML: {message}{fix}\n  {line}")
 
 
 def tables_of(value: Any) -> Any:
