@@ -9,8 +9,6 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import redis
-
 from tests import servers
 
 ROTA = Path(sys.executable).with_name("rota")
@@ -26,16 +24,16 @@ def rota(*arguments: str, shown: bool = True) -> str:
     return output
 
 
-def wipe_views() -> None:
-    if url := os.environ.get("ROTA_REDIS_URL"):
+def wipe_views(redis: servers.Server | None) -> None:
+    if redis:
         print("\n$ redis-cli FLUSHALL")
-        redis.Redis.from_url(url).flushall()
+        redis.as_admin().flushall()
     else:
         print("\n$ rm $ROTA_HOME/data/views.db")
         Path(os.environ["ROTA_HOME"], "data", "views.db").unlink()
 
 
-def tour(store_options: list[str]) -> None:
+def tour(store_options: list[str], redis: servers.Server | None) -> None:
     rota("up", "--detach", "--cpus", "2", *store_options)
     rota("submit", "-J", "hello", "--wrap", "echo hello from job $SLURM_JOB_ID")
     rota("submit", "-J", "sweep", "--array", "1-4", "--time", "1", "--wrap", "sleep 1")
@@ -45,7 +43,7 @@ def tour(store_options: list[str]) -> None:
     rota("logs", "6")
     rota("history", "1")
     before = rota("queue", "--all", "--json", shown=False)
-    wipe_views()
+    wipe_views(redis)
     rota("rebuild")
     rota("queue", "--all")
     if rota("queue", "--all", "--json", shown=False) != before:
@@ -62,17 +60,18 @@ def main() -> None:
         directory = Path(afterwards.enter_context(tempfile.TemporaryDirectory(prefix="rota-demo-")))
         os.environ["ROTA_HOME"] = str(directory / "home")
         os.environ.pop("ROTA_REDIS_URL", None)
-        store_options = []
+        store_options, redis = [], None
         if with_kafka:
             if not servers.docker_answers() and (missing := servers.missing_programs()):
                 sys.exit(f"Start a Docker engine, or install {', '.join(missing)}.")
             print("Starting Kafka and Redis...", flush=True)
-            kafka, views = afterwards.enter_context(servers.servers(directory))
-            os.environ["ROTA_REDIS_URL"] = views.address
-            store_options = ["--kafka", kafka.address]
+            kafka, redis = afterwards.enter_context(servers.servers(directory, for_tests=False))
+            servers.grant_generated_acls(kafka)
+            store_options = ["--kafka-config", str(kafka.client_file)]
+            store_options += ["--redis-config", str(redis.client_file)]
         os.chdir(directory)
         afterwards.callback(rota, "down", "--cancel")
-        tour(store_options)
+        tour(store_options, redis)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Real Kafka and Redis servers for tests, demos and benchmarks, with handles to break them.
 
-They come from compose/ where a Docker engine answers, and are otherwise child processes.
+They come from compose/ where a Docker engine answers, and are otherwise child processes with
+the same generated settings. `credentials` is the generator's directory. For tests each also gets
+a plain way in, at `address`, and Kafka a listener for client certificates.
 """
 
-import base64
 import fcntl
 import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -14,36 +16,30 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
-from redis import Redis, RedisError
+from redis import RedisError
+
+from compose.generate import Place, generate
+from rota.events.log.kafka.client_file import read_connection
+from rota.projections.views.redis_connection import RedisConnection
 
 ROOT = Path(__file__).resolve().parent.parent
 COMPOSE_FILE = ROOT / "compose" / "compose.yaml"
 POM = ROOT / "compose" / "kafka-jars" / "pom.xml"
 JARS = ROOT / ".cache" / "kafka-jars"
 START_TIMEOUT_S = 90
+PORTS_GIVEN = set()
 
-KAFKA_PROPERTIES = """\
-process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@127.0.0.1:{controller_port}
-controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
-advertised.listeners=PLAINTEXT://127.0.0.1:{port}
-log.dirs={data}
-log.flush.interval.messages=1
-auto.create.topics.enable=false
-offsets.topic.replication.factor=1
-offsets.topic.num.partitions=1
-transaction.state.log.replication.factor=1
-transaction.state.log.num.partitions=1
-transaction.state.log.min.isr=1
-group.initial.rebalance.delay.ms=0
+CLUSTER = "rota"
+"""The one that the generated ACLs are for."""
+
+KAFKA_FOR_TESTS = """\
+super.users=User:CN=kafka;User:admin;User:ANONYMOUS
 log.cleaner.dedupe.buffer.size=8388608
 log.cleaner.backoff.ms=500
 # A killed broker cannot register again until its old session has expired.
@@ -51,21 +47,88 @@ broker.session.timeout.ms=3000
 broker.heartbeat.interval.ms=500
 """
 
-LOG4J_PROPERTIES = """\
-appender.console.type=Console
-appender.console.name=console
-rootLogger.level=WARN
-rootLogger.appenderRef.console.ref=console
-"""
+
+class KafkaAccess:
+    """The ways into a broker whose settings have just been generated."""
+
+    def __init__(self, credentials, bind, for_tests):
+        self.credentials = credentials
+        self.client_file = credentials / "kafka.properties"
+        self.ports = free_ports(3) if for_tests else []
+        if not for_tests:
+            return
+        self.address, self.certificate_address, self.sasl_plaintext_address = (
+            f"127.0.0.1:{port}" for port in self.ports
+        )
+        listeners = dict(zip(("PLAINTEXT", "SSL", "SASL_PLAINTEXT"), self.ports, strict=True))
+        added = {
+            "listeners": [f"{name}://{bind}:{port}" for name, port in listeners.items()],
+            "advertised.listeners": [f"{name}://127.0.0.1:{at}" for name, at in listeners.items()],
+            "listener.security.protocol.map": [f"{name}:{name}" for name in listeners],
+        }
+        path, lines = credentials / "kafka" / "server.properties", []
+        for line in path.read_text().splitlines():
+            lines.append(",".join([line, *added.get(line.partition("=")[0], [])]))
+            if line.startswith("listener.name.clients."):
+                lines.append(line.replace("clients", "sasl_plaintext", 1))
+        path.write_text("\n".join([*lines, KAFKA_FOR_TESTS]))
+
+    def answers(self):
+        connection = read_connection(str(self.credentials / "kafka-admin.properties"))
+        host, port = connection.bootstrap.rsplit(":", 1)
+        try:
+            # A plain connection first, because the client logs an error for each refusal.
+            socket.create_connection((host, int(port)), timeout=1).close()
+            KafkaAdminClient(**connection.driver_settings(), bootstrap_timeout_ms=5000).close()
+        except (OSError, KafkaError):
+            return False
+        return True
 
 
-class NativeServer:
+class RedisAccess:
+    """The ways into a Redis whose settings have just been generated."""
+
+    def __init__(self, credentials, for_tests):
+        self.credentials = credentials
+        self.client_file = credentials / "redis.properties"
+        self.ports = free_ports(1) if for_tests else []
+        if not for_tests:
+            return
+        password = secrets.token_hex(16)
+        self.address = f"redis://tests:{password}@127.0.0.1:{self.ports[0]}/0"
+        self.address_file = credentials / "redis-tests.properties"
+        self.address_file.touch(0o600)
+        self.address_file.write_text(f"url={self.address}\n")
+        with (credentials / "redis" / "redis.conf").open("a") as settings:
+            settings.write(f"port {self.ports[0]}\nuser tests on >{password} ~* +@all\n")
+
+    def as_admin(self):
+        return RedisConnection.from_file(str(self.credentials / "redis-admin.properties")).open()
+
+    def answers(self):
+        try:
+            with self.as_admin() as client:
+                return client.ping()
+        except RedisError:
+            return False
+
+
+class Server:
+    """Shows its `access` as its own."""
+
+    def __init__(self, access):
+        self._access = access
+
+    def __getattr__(self, name):
+        return getattr(self._access, name)
+
+
+class NativeServer(Server):
     """A child process, which the kernel kills if this process dies."""
 
-    def __init__(self, address, command, answers, output):
-        self.address = address
+    def __init__(self, access, command, output):
+        super().__init__(access)
         self._command = ["setpriv", "--pdeathsig", "KILL", *command]
-        self._answers = answers
         self._output = output
         # The death signal follows the parent thread, so that thread must outlive any caller's.
         self._parent_thread = ThreadPoolExecutor(max_workers=1)
@@ -76,7 +139,7 @@ class NativeServer:
         if self._process is None or self._process.poll() is not None:
             self._process = self._parent_thread.submit(self._spawn).result()
         deadline = time.monotonic() + START_TIMEOUT_S
-        while not self._answers(self.address):
+        while not self.answers():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"The server did not start:\n{self._output.read_text()[-4000:]}")
             time.sleep(0.05)
@@ -114,19 +177,18 @@ class NativeServer:
             )
 
 
-class ComposeServer:
+class ComposeServer(Server):
     """A service of a compose project."""
 
-    def __init__(self, address, compose, service, answers):
-        self.address = address
+    def __init__(self, access, compose, service):
+        super().__init__(access)
         self._compose = compose
         self._service = service
-        self._answers = answers
 
     def start(self):
         self._control("start")
         deadline = time.monotonic() + START_TIMEOUT_S
-        while not self._answers(self.address):
+        while not self.answers():
             if time.monotonic() > deadline:
                 raise RuntimeError(f"The {self._service} container did not start")
             time.sleep(0.05)
@@ -145,24 +207,24 @@ class ComposeServer:
 
 
 class ComposeProject:
-    """compose/ under a name, ports and a password of its own. Starts nothing."""
+    """compose/ under a name, ports and credentials of its own. Starts nothing."""
 
-    def __init__(self, directory):
-        kafka_port, redis_port = free_ports(2)
-        password = secrets.token_hex(16)
-        variables = private_directory(directory) / "compose.env"
-        variables.write_text(
-            f"ROTA_KAFKA_PORT={kafka_port}\n"
-            f"ROTA_REDIS_PORT={redis_port}\n"
-            f"ROTA_REDIS_PASSWORD={password}\n"
-        )
+    def __init__(self, directory, for_tests=True):
+        credentials = private_directory(directory)
+        generate(credentials, CLUSTER, *map(Place, free_ports(2)))
+        kafka = KafkaAccess(credentials, "0.0.0.0", for_tests)
+        redis = RedisAccess(credentials, for_tests)
+        services = {
+            name: {"ports": [f"127.0.0.1:{port}:{port}" for port in access.ports]}
+            for name, access in (("kafka", kafka), ("redis", redis))
+        }
+        (more_ports := credentials / "ports.json").write_text(json.dumps({"services": services}))
         self.name = f"rota-{secrets.token_hex(4)}"
-        self.program = ["docker", "compose", "--env-file", str(variables)]
-        self.command = [*self.program, "-f", str(COMPOSE_FILE), "-p", self.name]
-        self.kafka = ComposeServer(f"127.0.0.1:{kafka_port}", self.command, "kafka", kafka_answers)
-        self.redis = ComposeServer(
-            redis_url(redis_port, password), self.command, "redis", redis_answers
-        )
+        self.program = ["docker", "compose", "--env-file", str(credentials / "compose.env")]
+        self.program += ["-f", str(COMPOSE_FILE), "-f", str(more_ports)]
+        self.command = [*self.program, "-p", self.name]
+        self.kafka = ComposeServer(kafka, self.command, "kafka")
+        self.redis = ComposeServer(redis, self.command, "redis")
 
     @contextmanager
     def removed_on_exit(self):
@@ -175,49 +237,54 @@ class ComposeProject:
 
 
 @contextmanager
-def servers(directory):
+def servers(directory, for_tests=True):
     """Kafka and Redis, from wherever this machine can get them."""
     directory = Path(directory)
     if docker_answers():
-        with ComposeProject(directory / "compose").removed_on_exit() as project:
+        with ComposeProject(directory / "compose", for_tests).removed_on_exit() as project:
             run([*project.command, "up", "--wait"])
             yield project.kafka, project.redis
     else:
-        with kafka_server(directory / "kafka") as kafka, redis_server(directory / "redis") as redis:
+        with (
+            kafka_server(directory / "kafka", for_tests) as kafka,
+            redis_server(directory / "redis", for_tests) as redis,
+        ):
             yield kafka, redis
 
 
-def kafka_server(directory):
+def kafka_server(directory, for_tests=True):
     """A context manager for one Apache Kafka node. Its address is HOST:PORT."""
-    directory = private_directory(directory)
-    port, controller_port = free_ports(2)
-    data = directory / "data"
-    properties, log4j = directory / "server.properties", directory / "log4j2.properties"
-    properties.write_text(
-        KAFKA_PROPERTIES.format(port=port, controller_port=controller_port, data=data)
-    )
-    log4j.write_text(LOG4J_PROPERTIES)
-    java = ["java", "-Xmx768m", f"-Dlog4j2.configurationFile={log4j}", "-cp", f"{kafka_jars()}/*"]
-    cluster_id = base64.urlsafe_b64encode(b"rota" + secrets.token_bytes(12)).decode().rstrip("=")
-    if not data.exists():
-        run([*java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", properties])
-    command = [*java, "kafka.Kafka", properties]
-    output = directory / "kafka.log"
-    return NativeServer(f"127.0.0.1:{port}", command, kafka_answers, output).running()
+    credentials = native_credentials(directory)
+    access = KafkaAccess(credentials, "127.0.0.1", for_tests)
+    command = kafka_script(credentials, "serve")
+    return NativeServer(access, command, credentials / "kafka.log").running()
 
 
-def redis_server(directory):
+def grant_generated_acls(kafka):
+    """A container does this as it starts. Here it is left to those who need it, being slow."""
+    if isinstance(kafka, NativeServer):
+        run(kafka_script(kafka.credentials, "grant"))
+
+
+def kafka_script(credentials, verb):
+    places = [f"ROTA_KAFKA_CONFIG={credentials / 'kafka'}", f"ROTA_KAFKA_JARS={kafka_jars()}"]
+    return ["env", *places, "sh", COMPOSE_FILE.with_name("kafka.sh"), verb]
+
+
+def redis_server(directory, for_tests=True):
     """A context manager for a Redis that keeps nothing on disk. Its address is a URL."""
+    credentials = native_credentials(directory)
+    access = RedisAccess(credentials, for_tests)
+    command = [redis_program(), credentials / "redis" / "redis.conf", "--dir", credentials]
+    return NativeServer(access, command, credentials / "redis.log").running()
+
+
+def native_credentials(directory):
     directory = private_directory(directory)
-    (port,) = free_ports(1)
-    password = secrets.token_hex(16)
-    config = directory / "redis.conf"
-    config.write_text(
-        f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\ndir "{directory}"\n'
-    )
-    command = [redis_program(), config]
-    output = directory / "redis.log"
-    return NativeServer(redis_url(port, password), command, redis_answers, output).running()
+    port, *own_ports, redis_port = free_ports(4)
+    kafka = Place(port, "127.0.0.1", f"{directory}/kafka", f"{directory}/data", *own_ports)
+    generate(directory, CLUSTER, kafka, Place(redis_port, "127.0.0.1", f"{directory}/redis"))
+    return directory
 
 
 def missing_programs():
@@ -241,10 +308,6 @@ def redis_program():
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
-def redis_url(port, password):
-    return f"redis://:{password}@127.0.0.1:{port}/0"
-
-
 def kafka_jars():
     JARS.parent.mkdir(exist_ok=True)
     with JARS.with_suffix(".lock").open("w") as lock:
@@ -265,29 +328,15 @@ def jars_stamp():
     return JARS / f"resolved-{hashlib.sha256(POM.read_bytes()).hexdigest()[:16]}"
 
 
-def kafka_answers(address):
-    host, port = address.rsplit(":", 1)
-    try:
-        # A plain connection first, because the client logs an error for each refusal.
-        socket.create_connection((host, int(port)), timeout=1).close()
-        KafkaAdminClient(bootstrap_servers=address, bootstrap_timeout_ms=5000).close()
-    except (OSError, KafkaError):
-        return False
-    return True
-
-
-def redis_answers(url):
-    try:
-        with Redis.from_url(url, retry=None) as client:
-            return client.ping()
-    except RedisError:
-        return False
-
-
 def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+    """Never the same one twice, since its server may have yet to take it."""
+    ports = []
+    while len(ports) < count:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            if (port := listener.getsockname()[1]) not in PORTS_GIVEN:
+                PORTS_GIVEN.add(port)
+                ports.append(port)
+    return ports
 
 
 def private_directory(path):

@@ -1,16 +1,13 @@
 """Views in Redis or Valkey: one hash per table, and a key for the position."""
 
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from rota.errors import RotaError
 from rota.projections.views import Changes, Query, Rows, Table, ViewError
-
-TIMEOUT_S = 10
+from rota.projections.views.redis_connection import RedisConnection, Refused
 
 # Redis does not roll back. The position is taken away first and put back last, so that a write
 # that fails half-way leaves views that count as lost. After the two sequence numbers come the
@@ -35,24 +32,18 @@ _KEY_NUMBER = {table: number for number, table in enumerate(Table, start=2)}
 
 
 class RedisViews:
-    def __init__(self, url: str, cluster: str, log_identity: str) -> None:
-        try:
-            self._redis = redis.Redis.from_url(
-                url,
-                socket_timeout=TIMEOUT_S,
-                socket_connect_timeout=TIMEOUT_S / 2,
-                # Once, for a pooled connection that a restart of the server has closed.
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-            )
-        except ValueError as error:
-            raise RotaError(f"invalid Redis URL: {error}") from error
+    def __init__(self, connection: RedisConnection | str, cluster: str, log_identity: str) -> None:
+        if isinstance(connection, str):
+            connection = RedisConnection.from_url(connection)
+        self._connection, self._cluster = connection, cluster
+        self._redis = connection.open()
         self._prefix = f"rota:{{{cluster}}}:{log_identity}:"
         self._keys = [self._prefix + name for name in ("position", *Table)]
         self._write = self._redis.register_script(_WRITE)
 
     def read(self, query: Query) -> tuple[int, Rows]:
         wanted = {table: keys for table, keys in query.items() if keys is None or keys}
-        with _reporting_errors(), self._redis.pipeline() as transaction:
+        with self._reporting_errors(), self._redis.pipeline() as transaction:
             transaction.get(self._keys[0])
             for table, keys in wanted.items():
                 if keys is None:
@@ -77,22 +68,35 @@ class RedisViews:
                 for at in range(0, len(values), _VALUES_PER_COMMAND):
                     some = values[at : at + _VALUES_PER_COMMAND]
                     arguments += (command, _KEY_NUMBER[table], len(some), *some)
-        with _reporting_errors():
+        with self._reporting_errors():
             return int(self._write(self._keys, arguments))
 
     def clear(self) -> None:
-        with _reporting_errors():
+        with self._reporting_errors():
             self._redis.unlink(*self._keys)
 
     def close(self) -> None:
         self._redis.close()
 
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except redis.RedisError as error:
+            if "WRONGTYPE" in str(error):
+                problem = "a key of the views has the wrong type; run `rota rebuild`"
+                raise ViewError(problem) from error
+            raise self._connection.explain(error, self._cluster) from error
 
-@contextmanager
-def _reporting_errors() -> Iterator[None]:
-    try:
-        yield
-    except redis.RedisError as error:
-        if "WRONGTYPE" in str(error):
-            raise ViewError("a key of the views has the wrong type; run `rota rebuild`") from error
-        raise ViewError(f"Redis is not usable: {error}") from error
+
+def try_every_command(connection: RedisConnection, cluster: str) -> None:
+    """On keys of its own, so that a missing permission shows before anything depends on it."""
+    with closing(RedisViews(connection, cluster, f"trial-{uuid.uuid4().hex}")) as views:
+        try:
+            views.write(0, 1, {Table.CLUSTER: {"stored": b"row", "deleted": None}})
+            views.read({Table.CLUSTER: None, Table.NODES: ["any"]})
+        except Refused:
+            with suppress(ViewError):
+                views.clear()
+            raise
+        views.clear()

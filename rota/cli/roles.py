@@ -14,6 +14,7 @@ from rota.home import Home, host_name
 from rota.units import parse_count, parse_mib
 
 DEFAULT_CLUSTER = "rota"
+_CLIENT_FILES = ("kafka_config", "redis_config")
 
 
 def add_store_options(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +23,22 @@ def add_store_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--kafka", metavar="HOST:PORT", help="keep the log in Kafka")
     group.add_argument(
+        "--kafka-config",
+        type=_client_file,
+        metavar="FILE",
+        help="Kafka's address, SASL and TLS, as kcat's or Java's properties; `off` forgets it",
+    )
+    group.add_argument(
         "--redis",
+        type=_url_without_secrets,
         metavar="URL",
-        default=os.environ.get("ROTA_REDIS_URL"),
-        help="keep the views in Redis; ROTA_REDIS_URL keeps a password out of `ps`",
+        help="keep the views in Redis; default: ROTA_REDIS_URL, which may hold a password",
+    )
+    group.add_argument(
+        "--redis-config",
+        type=_client_file,
+        metavar="FILE",
+        help="Redis's url, user, password, cacert, cert and key; `off` forgets it",
     )
     group.add_argument(
         "--cluster",
@@ -42,6 +55,20 @@ def add_store_options(parser: argparse.ArgumentParser) -> None:
         help="take other machines over TLS, on this port and the next; alone, it is "
         f"0.0.0.0:{sockets.DEFAULT_PORT}; remembered until --listen=off",
     )
+
+
+def _client_file(text: str) -> str:
+    """Only the path is remembered, so a new password takes an edit and a restart."""
+    return text if text in ("", "off") else os.path.abspath(text)
+
+
+def _url_without_secrets(text: str) -> str:
+    if re.search(r"//[^@]*:.*@|password=", text):
+        raise argparse.ArgumentTypeError(
+            "every user can see a command line; "
+            "put the password in a file for --redis-config, or the URL in ROTA_REDIS_URL"
+        )
+    return text
 
 
 def _listen_address(text: str) -> str:
@@ -69,13 +96,18 @@ def plain_name(text: str) -> str:
 
 def settings_for(home: Home, options: argparse.Namespace) -> dict[str, str]:
     """What was remembered, with what was given. Addresses may change, but not the log itself."""
+    from rota.engine import stores
+
     saved = home.read_settings()
     if os.path.exists(home.membership):
         raise RotaError(
             f"{home.path} is a node of another machine's cluster; use another ROTA_HOME"
         )
-    given = {name: getattr(options, name, None) for name in ("kafka", "redis", "cluster", "listen")}
-    if saved and given["kafka"] and not saved["kafka"]:
+    names = ("kafka", "redis", "cluster", "listen", *_CLIENT_FILES)
+    given = {name: getattr(options, name, None) for name in names}
+    given["redis"] = given["redis"] or os.environ.get("ROTA_REDIS_URL")
+    wants_kafka = given["kafka"] or given["kafka_config"] not in (None, "", "off")
+    if saved and wants_kafka and not saved["kafka"]:
         raise RotaError(
             f"{home.path} holds an embedded cluster; give the Kafka one another ROTA_HOME"
         )
@@ -89,20 +121,28 @@ def settings_for(home: Home, options: argparse.Namespace) -> dict[str, str]:
     }
     fresh |= {"kafka": "", "redis": "", "listen": ""}
     settings = fresh | saved | {name: value for name, value in given.items() if value}
+    for name in _CLIENT_FILES:
+        if settings.get(name) == "off":
+            del settings[name]
+    for store, address in stores.addresses_in_files(settings).items():
+        if given[store] and address != settings[store]:
+            path = settings[f"{store}_config"]
+            option = "--redis or ROTA_REDIS_URL" if store == "redis" else "--kafka"
+            raise RotaError(f"{path} has another address than {option}; keep one of them")
+        settings[store] = address
     return settings | {"listen": ""} if settings["listen"] == "off" else settings
 
 
 def check_and_save(home: Home, settings: dict[str, str]) -> None:
-    """A mistyped address must not be remembered."""
+    """A mistyped address or password must not be remembered."""
     from rota.engine import stores
 
-    if settings["listen"] not in ("", home.read_settings().get("listen")):
+    saved = home.read_settings()
+    if settings["listen"] not in ("", saved.get("listen")):
         for offset in (0, sockets.CONTROLLER_PORT_OFFSET):
             sockets.listen_tcp(settings["listen"], offset).close()
-    with closing(stores.open_log(home, settings)) as log:
-        if settings["redis"] != home.read_settings().get("redis"):
-            with closing(stores.open_views(home, settings, log)) as views:
-                views.read({})
+    is_known = all(settings.get(name) == saved.get(name) for name in ("redis", "redis_config"))
+    stores.check(home, settings, views_may_be_away=is_known)
     home.write_settings(settings)
 
 

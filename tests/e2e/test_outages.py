@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -61,7 +62,7 @@ def test_losing_redis_loses_nothing_and_stops_no_job(cluster, redis):
     finally:
         redis.start()
     assert [job["state"] for job in cluster.client.wait([before, during])] == ["COMPLETED"] * 2
-    assert redis.address.partition("@")[0] not in cluster.run("status").stdout
+    assert urlsplit(redis.address).password not in cluster.run("status").stdout
     cluster.run("verify")
 
 

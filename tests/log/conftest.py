@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from rota.events.log.kafka import KafkaLog
+from rota.events.log.kafka.connection import Connection
 from rota.events.log.sqlite import SqliteLog
 from tests.log.support import Store
 
@@ -16,7 +17,7 @@ def cluster():
 @pytest.fixture
 def kafka_store(kafka, cluster):
     with ExitStack() as cleanup:
-        yield Store(cleanup, KafkaLog, kafka.address, cluster)
+        yield Store(cleanup, KafkaLog, Connection(kafka.address), cluster)
 
 
 @pytest.fixture

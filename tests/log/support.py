@@ -63,6 +63,7 @@ class Store:
 import threading
 from pathlib import PosixPath
 from rota.events.log import LogError
+from rota.events.log.kafka.connection import Connection
 from {self.log_class.__module__} import {self.log_class.__name__} as Log
 writer = Log(*{self.arguments!r}).lead({candidate!r}, threading.Event())
 writer.append(1, [b"event 1"], {{}})

@@ -13,7 +13,7 @@ from kafka.admin import ConfigResource
 from rota.errors import RotaError
 from rota.events.log import LogError
 from rota.events.log.kafka import KafkaLog, producer, writer
-from rota.events.log.kafka.brokers import MAX_BATCH_BYTES
+from rota.events.log.kafka.connection import MAX_BATCH_BYTES, Connection
 from rota.events.log.kafka.partition import Partition
 from tests.log.support import Store, drained, eventually, in_background, numbered
 
@@ -114,9 +114,9 @@ def test_several_partitions_are_refused(store, admin, cluster):
 
 def test_bad_names_are_refused(kafka):
     with pytest.raises(RotaError, match="cluster name 'two words'"):
-        KafkaLog(kafka.address, "two words")
+        KafkaLog(Connection(kafka.address), "two words")
     with pytest.raises(RotaError, match="not HOST:PORT"):
-        KafkaLog("127.0.0.1:port", "rota")
+        KafkaLog(Connection("127.0.0.1:port"), "rota")
 
 
 def test_a_replaced_topic_is_another_log(store, admin, cluster):
@@ -255,7 +255,9 @@ def test_a_broker_frozen_in_mid_commit_fails_every_call_in_time(store, kafka, cl
     log, leader, reader = store.open(), store.lead(), store.reader()
     leader.append(1, [b"kept"], {1: b"kept"})
     assert reader.poll(10) == [b"kept"]
-    process = Store(store.cleanup, KafkaLog, kafka.address, f"{cluster}-b").leader_process("other")
+    process = Store(
+        store.cleanup, KafkaLog, Connection(kafka.address), f"{cluster}-b"
+    ).leader_process("other")
     frozen = threading.Event()
     before_commit(leader, lambda: (kafka.pause(), frozen.set()))
     appending = in_background(leader.append, 2, [b"unknown"], {2: b"unknown"})
@@ -283,7 +285,7 @@ def test_a_broker_killed_in_mid_commit_fails_calls_until_it_is_back(
     log, leader, reader = store.open(), store.lead(), store.reader()
     leader.append(1, [b"before"], {1: b"script"})
     assert reader.poll(10) == [b"before"]
-    other = Store(store.cleanup, KafkaLog, kafka.address, f"{cluster}-b")
+    other = Store(store.cleanup, KafkaLog, Connection(kafka.address), f"{cluster}-b")
     # This commit is to outlast the restart, to show that it is not forgotten.
     monkeypatch.setattr(producer, "TRANSACTION_TIMEOUT_S", 120)
     patient, dead = other.lead(), threading.Event()

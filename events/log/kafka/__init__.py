@@ -10,7 +10,9 @@ from contextlib import ExitStack, closing
 
 from rota.errors import RotaError
 from rota.events.log import Reader, Writer
+from rota.events.log.kafka import acls
 from rota.events.log.kafka.brokers import Brokers, BrokersPool
+from rota.events.log.kafka.connection import Connection, Denied
 from rota.events.log.kafka.election import Candidacy
 from rota.events.log.kafka.payloads import PayloadFinder
 from rota.events.log.kafka.reader import KafkaReader
@@ -20,16 +22,21 @@ from rota.events.log.kafka.writer import KafkaWriter
 
 
 class KafkaLog:
-    def __init__(self, bootstrap: str, cluster: str) -> None:
-        """`bootstrap` is HOST:PORT, or several with commas. Creates the topics that are missing."""
+    def __init__(self, connection: Connection, cluster: str) -> None:
+        """Creates the topics that are missing."""
         try:
-            brokers = Brokers(bootstrap)
+            brokers = Brokers(connection)
         except ValueError:
-            raise RotaError(f"Kafka's address {bootstrap!r} is not HOST:PORT") from None
+            raise RotaError(f"Kafka's address {connection.bootstrap!r} is not HOST:PORT") from None
         with closing(brokers):
-            self._topics = open_topics(brokers, cluster)
-        self._bootstrap = bootstrap
-        self._pool = BrokersPool(bootstrap)
+            try:
+                self._topics = open_topics(brokers, cluster)
+                if lacking := acls.missing(brokers, self._topics):
+                    raise Denied(f"{connection} denies {connection.who} {', '.join(lacking)}")
+            except Denied as denial:
+                raise acls.with_fix(denial, connection, cluster) from None
+        self._connection = connection
+        self._pool = BrokersPool(connection)
         self._payloads = PayloadFinder(self._pool, self._topics)
 
     @property
@@ -40,16 +47,16 @@ class KafkaLog:
         if give_up.is_set():
             return None
         with ExitStack() as unless_leading:
-            candidacy = Candidacy(self._bootstrap, self._topics.controller_id, candidate)
+            candidacy = Candidacy(self._connection, self._topics.controller_id, candidate)
             unless_leading.callback(candidacy.resign)
             if not candidacy.wait(give_up):
                 return None
-            writer = KafkaWriter(self._bootstrap, self._topics, candidacy)
+            writer = KafkaWriter(self._connection, self._topics, candidacy)
             unless_leading.pop_all()
             return writer
 
     def reader(self, after_seq: int) -> Reader:
-        return KafkaReader(self._bootstrap, self._topics, after_seq)
+        return KafkaReader(self._connection, self._topics, after_seq)
 
     def read_payloads(self, job_ids: Collection[int]) -> dict[int, bytes]:
         return self._payloads.read(job_ids)

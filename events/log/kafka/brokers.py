@@ -12,16 +12,16 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from kafka import errors
-from kafka.net.compat import KafkaNetClient
 from kafka.protocol.metadata import CoordinatorType, FindCoordinatorRequest, MetadataRequest
 
-from rota.events.log import MAX_RECORD_BYTES, LogError
+from rota.events.log import LogError
+from rota.events.log.kafka.connection import Connection
+from rota.events.log.kafka.driver import Driver
 
 # No attempt starts after PATIENCE_S and none outlasts REQUEST_TIMEOUT_S: an outage shows in 9 s.
 PATIENCE_S = 5.0
 REQUEST_TIMEOUT_S = 4.0
 MAX_BACKOFF_S = 0.25
-MAX_BATCH_BYTES = MAX_RECORD_BYTES + 2**16
 
 PASSING_ERRORS = (errors.RetriableError, errors.KafkaTimeoutError, errors.UnknownBrokerIdError)
 
@@ -30,15 +30,6 @@ T = TypeVar("T")
 
 class Unreachable(LogError):
     """Every attempt failed in a way that may pass."""
-
-
-def connection_settings(bootstrap: str) -> dict[str, Any]:
-    return {
-        "bootstrap_servers": bootstrap.split(","),
-        "client_id": "rota",
-        "reconnect_backoff_max_ms": 500,
-        "receive_message_max_bytes": 4 * MAX_BATCH_BYTES,
-    }
 
 
 def check(error_code: int, detail: str | None = None) -> None:
@@ -50,16 +41,17 @@ def check(error_code: int, detail: str | None = None) -> None:
 class Brokers:
     """One thread at a time may use it. Setting `interrupt` ends a wait with `Unreachable`."""
 
-    def __init__(self, bootstrap: str, interrupt: threading.Event | None = None) -> None:
-        self._bootstrap = bootstrap
+    def __init__(self, connection: Connection, interrupt: threading.Event | None = None) -> None:
+        self._connection = connection
         self._interrupt = interrupt or threading.Event()
-        self._client = KafkaNetClient(
-            **connection_settings(bootstrap),
+        self._client = Driver(
+            **connection.driver_settings(),
             request_timeout_ms=REQUEST_TIMEOUT_S * 1000,
             socket_connection_setup_timeout_ms=REQUEST_TIMEOUT_S * 1000,
             socket_connection_setup_timeout_max_ms=REQUEST_TIMEOUT_S * 1000,
         )
         self._manager = self._client._manager
+        self._failure: BaseException | None = None
         self._topics: dict[str, Any] = {}
         self._coordinators: dict[tuple[int, str], int] = {}
 
@@ -71,13 +63,17 @@ class Brokers:
             try:
                 return attempt()
             except errors.KafkaError as error:
-                if not isinstance(error, PASSING_ERRORS):
-                    raise LogError(f"Kafka at {self._bootstrap} failed: {error}") from error
-                self._topics.clear()
+                self._topics.clear()  # Or a denial would outlast its cause.
                 self._coordinators.clear()
+                if refusal := self._connection.refusal(error):
+                    raise refusal from error
+                if not isinstance(error, PASSING_ERRORS):
+                    raise LogError(f"{self._connection} failed: {error}") from error
                 if self._interrupt.wait(backoff_s) or time.monotonic() >= deadline:
-                    message = f"Kafka at {self._bootstrap} is unavailable: {error}"
-                    raise Unreachable(message) from error
+                    reason = str(error)
+                    if self._failure and not self._manager.bootstrapped:
+                        reason = self._connection.first_contact_failure(self._failure)
+                    raise Unreachable(f"{self._connection} is unavailable: {reason}") from error
                 backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
 
     def send(self, request: Any, node: int | None = None, wait_s: float = 0) -> Any:
@@ -122,6 +118,11 @@ class Brokers:
             if self._interrupt.is_set() or time.monotonic() > deadline:
                 raise errors.KafkaTimeoutError(f"no answer in {timeout_s:.0f} s")
             self._client.poll(timeout_ms=200, future=future)
+            if failure := self._client.take_failure():
+                self._failure = failure
+                # A bootstrap tries on until its time is up, whatever the reason.
+                if not self._manager.bootstrapped and self._connection.refusal(failure):
+                    raise failure
         if future.failed():
             raise future.exception
         return future.value
@@ -130,8 +131,8 @@ class Brokers:
 class BrokersPool:
     """Lends connections, so that no thread waits out another's timeout."""
 
-    def __init__(self, bootstrap: str) -> None:
-        self._bootstrap = bootstrap
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._idle: list[Brokers] = []
         self._closed = False
 
@@ -140,7 +141,7 @@ class BrokersPool:
         try:
             brokers = self._idle.pop()
         except IndexError:
-            brokers = Brokers(self._bootstrap)
+            brokers = Brokers(self._connection)
         try:
             yield brokers
         finally:

@@ -19,6 +19,7 @@ from kafka.protocol.metadata import CoordinatorType
 
 from rota.events.log import LogError
 from rota.events.log.kafka.brokers import Brokers, Unreachable, check
+from rota.events.log.kafka.connection import Connection
 
 SESSION_TIMEOUT_S = 6  # The least that a broker allows by default.
 # Longer than a session, so that a dead member has expired before the rest are counted.
@@ -34,8 +35,8 @@ LEAD = b"lead"
 class Candidacy:
     """A member of the group, on a thread of its own. It ends for good once it has led and lost."""
 
-    def __init__(self, bootstrap: str, group: str, name: str) -> None:
-        self._bootstrap = bootstrap
+    def __init__(self, connection: Connection, group: str, name: str) -> None:
+        self._connection = connection
         self._group = group
         self._name = name
         self._member_id = ""
@@ -65,7 +66,7 @@ class Candidacy:
 
     def _run(self) -> None:
         try:
-            with closing(Brokers(self._bootstrap, interrupt=self._over)) as brokers:
+            with closing(Brokers(self._connection, interrupt=self._over)) as brokers:
                 while not self._over.is_set():
                     try:
                         brokers.retry(lambda: self._step(brokers))
@@ -81,7 +82,7 @@ class Candidacy:
         if self._error and not self._member_id:
             return  # Leaving by name alone could evict the candidate that took the name.
         # On a new connection, because the old one may be held by a pending join.
-        with closing(Brokers(self._bootstrap)) as brokers, suppress(LogError):
+        with closing(Brokers(self._connection)) as brokers, suppress(LogError):
             brokers.retry(lambda: self._leave(brokers), patience_s=0)
 
     def _step(self, brokers: Brokers) -> None:

@@ -11,9 +11,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kafka import KafkaProducer, TopicPartition, errors
-from kafka.net.compat import KafkaNetClient
 
-from rota.events.log.kafka.brokers import MAX_BATCH_BYTES, REQUEST_TIMEOUT_S, connection_settings
+from rota.events.log.kafka.brokers import REQUEST_TIMEOUT_S
+from rota.events.log.kafka.connection import MAX_BATCH_BYTES, Connection
+from rota.events.log.kafka.driver import Driver
 
 COMMIT_TIMEOUT_S = 8.0
 # Kafka aborts a dead writer's transaction after this, if no successor has.
@@ -33,7 +34,7 @@ class Message(NamedTuple):
     headers: list[tuple[str, bytes]] | None = None
 
 
-class PatientClient(KafkaNetClient):  # type: ignore[misc]
+class PatientClient(Driver):
     def await_ready(self, node_id: Any, timeout_ms: float = 30_000) -> bool:
         """The sender expects False here. An exception makes it drop the request."""
         try:
@@ -50,9 +51,9 @@ class PatientClient(KafkaNetClient):  # type: ignore[misc]
 class Producer(KafkaProducer):  # type: ignore[misc]
     """Raises KafkaError, after which it is good only for closing."""
 
-    def __init__(self, bootstrap: str, transactional_id: str) -> None:
+    def __init__(self, connection: Connection, transactional_id: str) -> None:
         super().__init__(
-            **connection_settings(bootstrap),
+            **connection.driver_settings(),
             kafka_client=PatientClient,
             transactional_id=transactional_id,
             transaction_timeout_ms=TRANSACTION_TIMEOUT_S * 1000,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import dropwhile
 
 from rota.events.log.kafka.brokers import PATIENCE_S, Brokers, Unreachable
+from rota.events.log.kafka.connection import Connection
 from rota.events.log.kafka.partition import Partition, Run
 from rota.events.log.kafka.topics import Topics
 
@@ -15,8 +16,8 @@ MAX_FETCH_WAIT_S = 5.0
 class KafkaReader:
     """Connects on first use. During an outage, `poll` may overrun its timeout by some seconds."""
 
-    def __init__(self, bootstrap: str, topics: Topics, after_seq: int) -> None:
-        self._brokers = Brokers(bootstrap)
+    def __init__(self, connection: Connection, topics: Topics, after_seq: int) -> None:
+        self._brokers = Brokers(connection)
         self._events = Partition(self._brokers, topics.events)
         self._transactional_id = topics.controller_id
         self._skip_through_seq = after_seq

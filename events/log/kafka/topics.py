@@ -10,7 +10,8 @@ from kafka import errors
 from kafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
 
 from rota.errors import RotaError
-from rota.events.log.kafka.brokers import MAX_BATCH_BYTES, REQUEST_TIMEOUT_S, Brokers, check
+from rota.events.log.kafka.brokers import REQUEST_TIMEOUT_S, Brokers, check
+from rota.events.log.kafka.connection import MAX_BATCH_BYTES
 
 MAX_REPLICAS = 3
 PAYLOAD_SEGMENT_MS = 6 * 3_600_000
@@ -102,7 +103,7 @@ def _create(brokers: Brokers, plans: Mapping[str, Plan], replicas: int) -> None:
     request = CreateTopicsRequest(topics=topics, timeout_ms=int(REQUEST_TIMEOUT_S * 1000))
     for result in brokers.send(request).topics:
         if result.error_code != errors.TopicAlreadyExistsError.errno:
-            check(result.error_code, result.error_message)
+            check(result.error_code, f"Create on {result.name}: {result.error_message}")
 
 
 def _durability(replicas: int) -> dict[str, str]:
@@ -120,7 +121,7 @@ def _describe(brokers: Brokers, names: list[str]) -> dict[str, dict[str, str]]:
     ]
     settings = {}
     for result in brokers.send(DescribeConfigsRequest(resources=resources)).results:
-        check(result.error_code, result.error_message)
+        check(result.error_code, f"DescribeConfigs on {result.resource_name}")
         settings[result.resource_name] = {config.name: config.value for config in result.configs}
     return settings
 

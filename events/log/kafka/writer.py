@@ -8,6 +8,7 @@ from kafka.errors import KafkaError
 
 from rota.events.log import LogError
 from rota.events.log.kafka.brokers import Brokers
+from rota.events.log.kafka.connection import Connection
 from rota.events.log.kafka.election import Candidacy
 from rota.events.log.kafka.partition import RANK_HEADER, Partition
 from rota.events.log.kafka.producer import Message, Producer
@@ -21,15 +22,15 @@ NUDGE_AFTER_S = PAYLOAD_SEGMENT_MS / 1000 + 60
 
 
 class KafkaWriter:
-    def __init__(self, bootstrap: str, topics: Topics, candidacy: Candidacy) -> None:
-        self._bootstrap = bootstrap
+    def __init__(self, connection: Connection, topics: Topics, candidacy: Candidacy) -> None:
+        self._connection = connection
         self._topics = topics
         self._candidacy = candidacy
         self._failed = False
-        with self._errors(), ExitStack() as on_failure, closing(Brokers(bootstrap)) as brokers:
+        with self._errors(), ExitStack() as on_failure, closing(Brokers(connection)) as brokers:
             events = Partition(brokers, topics.events)
             payloads = Partition(brokers, topics.payloads)
-            self._producer = Producer(bootstrap, topics.controller_id)
+            self._producer = Producer(connection, topics.controller_id)
             on_failure.callback(self._producer.close)
             self._producer.fence([topics.events.name, topics.payloads.name])
             span = events.span(topics.controller_id)
@@ -90,4 +91,5 @@ class KafkaWriter:
             yield
         # The producer raises ValueError for a topic that has vanished from its metadata.
         except (KafkaError, ValueError) as error:
-            raise LogError(f"Writing to Kafka at {self._bootstrap} failed: {error}") from error
+            failure = LogError(f"Writing to {self._connection} failed: {error}")
+            raise self._connection.refusal(error) or failure from error
