@@ -22,9 +22,12 @@ serve)
     exec $java -Xmx1g kafka.Kafka server.properties
     ;;
 grant)
+    started=
     while read -r arguments; do
-        acls $arguments </dev/null
+        acls $arguments &
+        started="$started $!"
     done <acls
+    for each in $started; do wait "$each"; done
     ;;
 acls)
     shift

@@ -56,6 +56,8 @@ def read_properties(
             raise RotaError(f"{path}:{number}: {_unknown(spelled, [*names, *aliases])}")
         while name in continued and value.endswith("\\"):
             value = value[:-1] + next(lines, (0, ""))[1]
+        if re.fullmatch(r'".*"|\'.*\'', value) and "password" not in name:
+            raise RotaError(f"{path}:{number}: write the value of {name} without quotes")
         if values.setdefault(name, value) != value:
             raise RotaError(f"{path}:{number}: {name} has another value on line {numbers[name]}")
         numbers[name] = number

@@ -105,7 +105,7 @@ class RedisConnection:
             place = self.source or "the URL"
             return Refused(f"Redis refused the login of {user}; check user and password in {place}")
         if isinstance(error, redis.exceptions.NoPermissionError) or re.search(
-            r"ACL failure|user executing the script|no permissions", text
+            r"ACL failure|user executing the script|no permissions|EXEC without MULTI", text
         ):
             return Refused(
                 f"Redis denies {user} a command or key ({text}). "

@@ -306,3 +306,11 @@ def test_a_broker_killed_in_mid_commit_fails_calls_until_it_is_back(
     assert drained(other.open()) == [b"delayed"]
     standby.result(30).append(2, [b"after"], {})
     assert reader.poll(20) == [b"after"]
+
+
+def test_checking_the_acls_disturbs_no_commit(store):
+    leader = store.lead()
+    before_commit(leader, store.open)
+    leader.append(1, [b"kept"], {})
+    assert leader.is_leading()
+    assert drained(store.open()) == [b"kept"]

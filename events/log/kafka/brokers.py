@@ -44,13 +44,7 @@ class Brokers:
     def __init__(self, connection: Connection, interrupt: threading.Event | None = None) -> None:
         self._connection = connection
         self._interrupt = interrupt or threading.Event()
-        self._client = Driver(
-            **connection.driver_settings(),
-            request_timeout_ms=REQUEST_TIMEOUT_S * 1000,
-            socket_connection_setup_timeout_ms=REQUEST_TIMEOUT_S * 1000,
-            socket_connection_setup_timeout_max_ms=REQUEST_TIMEOUT_S * 1000,
-        )
-        self._manager = self._client._manager
+        self._start_driver()
         self._failure: BaseException | None = None
         self._topics: dict[str, Any] = {}
         self._coordinators: dict[tuple[int, str], int] = {}
@@ -58,7 +52,7 @@ class Brokers:
     def retry(self, attempt: Callable[[], T], patience_s: float = PATIENCE_S) -> T:
         """The result of the first attempt that works. The driver's errors end here."""
         deadline = time.monotonic() + patience_s
-        backoff_s = 0.002
+        backoff_s, self._failure = 0.002, None
         while True:
             try:
                 return attempt()
@@ -112,6 +106,15 @@ class Brokers:
     def close(self) -> None:
         self._client.close()
 
+    def _start_driver(self) -> None:
+        self._client = Driver(
+            **self._connection.driver_settings(),
+            request_timeout_ms=REQUEST_TIMEOUT_S * 1000,
+            socket_connection_setup_timeout_ms=REQUEST_TIMEOUT_S * 1000,
+            socket_connection_setup_timeout_max_ms=REQUEST_TIMEOUT_S * 1000,
+        )
+        self._manager = self._client._manager
+
     def _wait(self, future: Any, timeout_s: float) -> Any:
         deadline = time.monotonic() + timeout_s
         while not future.is_done:
@@ -122,6 +125,8 @@ class Brokers:
                 self._failure = failure
                 # A bootstrap tries on until its time is up, whatever the reason.
                 if not self._manager.bootstrapped and self._connection.refusal(failure):
+                    self._client.close()
+                    self._start_driver()
                     raise failure
         if future.failed():
             raise future.exception

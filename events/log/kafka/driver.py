@@ -15,12 +15,31 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
     async def _connect(self, node: Any, conn: Any, *, timeout_at: float, **options: Any) -> None:
         def give_up() -> None:
             if conn.initializing:
-                conn.close(errors.KafkaConnectionError("no answer to a new connection"))
+                conn.close(errors.RequestTimedOutError("no answer to a new connection"))
 
-        conn.close_future.add_errback(lambda error: setattr(self, "last_failure", error))
+        conn.close_future.add_errback(self._note_failure)
         # Its own timeout leaves out the TLS handshake, which a vanished broker never ends.
         self._net.call_at(timeout_at, give_up)
         await super()._connect(node, conn, timeout_at=timeout_at, **options)
+
+    async def _build_transport(self, node: Any, timeout_at: float) -> Any:
+        transport = await super()._build_transport(node, timeout_at)
+        receive, write = transport._sock_recv, transport.write
+
+        def receive_last_words_too() -> tuple[bytes, Any]:
+            """A broker says why and hangs up. Read at one go, the why would be dropped."""
+            received, error = receive()
+            return received, None if received else error
+
+        transport._sock_recv = receive_last_words_too
+        # Or TLS copies the rest of a large request after every 16 KiB.
+        transport.write = lambda content: write(memoryview(content))
+        return transport
+
+    def _note_failure(self, error: BaseException) -> None:
+        # The last attempt of a bootstrap is cut short, which says nothing about the broker.
+        if not isinstance(error, errors.RequestTimedOutError | errors.KafkaTimeoutError):
+            self.last_failure = error
 
 
 class Driver(KafkaNetClient):  # type: ignore[misc]
