@@ -67,7 +67,7 @@ def read_properties(
 
 
 def require_private(path: str) -> None:
-    """Whoever has a store's credentials can act as any user."""
+    """Whoever has the log's credentials can act as any user."""
     if os.stat(path).st_mode & 0o006:
         raise RotaError(f"{path} holds a secret and is open to all users; run: chmod o-rw {path}")
 

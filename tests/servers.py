@@ -40,6 +40,7 @@ CLUSTER = "rota"
 
 KAFKA_FOR_TESTS = """\
 super.users=User:CN=kafka;User:admin;User:ANONYMOUS
+listener.name.ssl.ssl.client.auth=required
 log.cleaner.dedupe.buffer.size=8388608
 log.cleaner.backoff.ms=500
 # A killed broker cannot register again until its old session has expired.

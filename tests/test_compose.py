@@ -37,8 +37,9 @@ def test_no_listener_is_open_without_credentials(credentials):
     lines = (credentials / "kafka" / "server.properties").read_text().splitlines()
     kafka = dict(line.split("=", 1) for line in lines if line[:1].isalpha())
     protocols = dict(each.split(":") for each in kafka["listener.security.protocol.map"].split(","))
-    used = {protocols[each.partition(":")[0]] for each in kafka["listeners"].split(",")}
-    assert (used, kafka["ssl.client.auth"]) == ({"SASL_SSL", "SSL"}, "required")
+    for name in (each.partition(":")[0] for each in kafka["listeners"].split(",")):
+        certificate = kafka.get(f"listener.name.{name.lower()}.ssl.client.auth")
+        assert (protocols[name], certificate) in [("SASL_SSL", None), ("SSL", "required")]
     assert "ANONYMOUS" not in kafka["super.users"]
     redis = (credentials / "redis" / "redis.conf").read_text().splitlines()
     assert {"port 0", "user default off resetpass", "tls-auth-clients yes"} <= set(redis)

@@ -96,6 +96,7 @@ def test_wrong_credentials_are_named_at_once(redis, connect, tmp_path):
         ("user=rota", "set url, or give --redis"),
         ("url=host:6379", ":1: invalid Redis URL: expected redis://"),
         ("url=redis://:hunter2/x@host", "percent-encoded"),
+        ("url=redis://:1/hunter2@host", "percent-encoded"),
         ("url=redis://host?pasword=hunter2", "it may have only"),
         ("url=rediss://host?ssl_cert_reqs=none", "always verifies"),
         ("url=rediss://host?ssl_ca_certs=ca.pem", "must be an absolute path"),

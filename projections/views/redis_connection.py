@@ -6,6 +6,7 @@ import socket
 import ssl
 from dataclasses import dataclass, field
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -124,6 +125,8 @@ class RedisConnection:
 def _parse(url: str) -> dict[str, Any]:
     try:
         options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+        if url.count("@") != urlsplit(url).netloc.count("@"):
+            raise ValueError  # A password has spilled into the path or the query.
     except ValueError:  # Its message may quote a part of the password.
         raise RotaError(
             "invalid Redis URL: expected redis://, rediss:// or unix://, then HOST[:PORT][/DB] "

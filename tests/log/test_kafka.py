@@ -299,12 +299,13 @@ def test_a_broker_killed_in_mid_commit_fails_calls_until_it_is_back(
         everything_fails_in_time(store, log, lambda: leader.append(2, [b"lost"], {}))
         assert reader.poll(0) == []
         leader.close()
-        standby = in_background(store.lead)
+        standby = in_background(log.lead, "first", store.give_up)
     finally:
         kafka.start()
     committing.result(30)
     assert drained(other.open()) == [b"delayed"]
-    standby.result(30).append(2, [b"after"], {})
+    with closing(standby.result(30)) as successor:
+        successor.append(2, [b"after"], {})
     assert reader.poll(20) == [b"after"]
 
 
