@@ -25,6 +25,6 @@ def role_of(cluster: Cluster, user: str) -> Role:
     return Role.OPERATOR if user in access.operators else Role.USER
 
 
-def require(cluster: Cluster, user: str, role: Role, action: str, field: str = "") -> None:
-    if role_of(cluster, user) < role:
-        raise Forbidden(f"only an {role.name.lower()} may {action}, and {user} is none", field)
+def require(who: str, held: Role, needed: Role, action: str, field: str = "") -> None:
+    if held < needed:
+        raise Forbidden(f"only an {needed.name.lower()} may {action}, and {who} is none", field)

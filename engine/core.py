@@ -112,7 +112,7 @@ class Core:
             self.scheduler.review(job, now_us)
             if self._misses_deadline(job):
                 stop = ev.JobStopped(job.id, job.pending, JobState.DEADLINE, "DeadLine")
-                self._record(stop, CONTROLLER)
+                self.record(stop, CONTROLLER)
             self._settle()
         self.agents.follow_up()
 
@@ -128,7 +128,7 @@ class Core:
     def handle(self, user: str, request: rq.Request) -> rq.Reply:
         context = Context(self.state, self.scheduler, user, self.now_us, [])
         try:
-            reply = self._repeated_reply(user, request) or self._carry_out(context, request)
+            reply = self._repeated_reply(user, request) or self.carry_out(context, request)
             if isinstance(request, rq.StartStep):
                 reply.details = steps.describe(context, request)
         except Refusal as refusal:
@@ -142,7 +142,8 @@ class Core:
         answered = self.state.requests.get(key, self.state.older_requests.get(key))
         return None if answered is None else rq.Reply(0, answered or None)
 
-    def _carry_out(self, context: Context, request: rq.Request) -> rq.Reply:
+    def carry_out(self, context: Context, request: rq.Request) -> rq.Reply:
+        """Raises Refusal. The caller has made sure that it is no repeat."""
         events = decide(context, request)
         reply = rq.Reply(0, warnings=tuple(context.warnings))
         if isinstance(request, rq.Schedule):
@@ -157,7 +158,7 @@ class Core:
             self._payloads[reply.job_id] = msgspec.msgpack.encode(request.payload)
         for event in events:
             event.request_id = request.request_id
-            self._record(event, context.user)
+            self.record(event, context.by)
         self._settle()
         self.agents.follow_up()
         return reply
@@ -165,11 +166,11 @@ class Core:
     def enrol(self, token: Token, join_token_id: str) -> None:
         """Raises Refusal."""
         for event in tokens.enrol(self.state, token):
-            self._record(event, f"token:{join_token_id}")
+            self.record(event, f"token:{join_token_id}")
 
     def note_almanac(self, almanac: Almanac) -> None:
         if almanac != self.state.cluster.almanac:
-            self._record(ev.AlmanacRead(almanac), CONTROLLER)
+            self.record(ev.AlmanacRead(almanac), CONTROLLER)
 
     def schedule(self, should_pause: Callable[[], bool] = bool) -> None:
         """Run a pass if one is due. One that has to pause goes on in later calls.
@@ -209,7 +210,7 @@ class Core:
             self.due &= {Trigger.FIRST_RUN}
         self.agents.follow_up()
         for event in self.scheduler.take_turns(self.now_us):
-            self._record(event, SCHEDULER)
+            self.record(event, SCHEDULER)
             if isinstance(event, ev.JobSuspended) and event.cause == "calendar":
                 self.due.add(Trigger.JOB_CHANGED)  # A dedicated job may now have its CPUs.
         self._scheduler_wakes_us = self.scheduler.next_change_us(self.now_us)
@@ -235,9 +236,9 @@ class Core:
         if isinstance(event, ev.JobAllocated):
             self.agents.allocate(event, SCHEDULER)
         else:
-            self._record(event, SCHEDULER)
+            self.record(event, SCHEDULER)
 
-    def _record(self, event: ev.Event, by: str) -> None:
+    def record(self, event: ev.Event, by: str) -> None:
         state = self.state
         event.seq, event.time_us, event.by = state.seq + 1, self.now_us, by
         event.epoch = event.epoch or state.cluster.epoch
@@ -261,10 +262,10 @@ class Core:
 
     def _settle(self) -> None:
         for event in self._dependencies.follow_ups(self.now_us):
-            self._record(event, CONTROLLER)
+            self.record(event, CONTROLLER)
 
     def _record_and_settle(self, event: ev.Event, by: str) -> None:
-        self._record(event, by)
+        self.record(event, by)
         self._settle()
 
     def _set_alarms(self, job: Job) -> None:
@@ -282,7 +283,7 @@ class Core:
     def _keep_up(self) -> None:
         for find in (upkeep.retirements, upkeep.expired_reservations, upkeep.expired_tokens):
             for event in find(self.state, self.now_us):
-                self._record(event, CONTROLLER)
+                self.record(event, CONTROLLER)
 
     def _imagine(self, submission: ev.Event) -> Job:
         """The job as it would be just after this event, which is not recorded."""

@@ -9,10 +9,12 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from rota.engine.agent.protocol import Key
-from rota.events.model import MAX_ENVIRONMENT_BYTES, Amount, Name, Signal, Text
+from rota.events.model import MAX_ENVIRONMENT_BYTES, Amount, Limits, Name, Signal, Text
 
 HOLDER = -1
 """In place of a step's number: the command that keeps an interactive job alive."""
+STOPPED = "the job was stopped"
+"""A node is not told why, but the cluster can be asked."""
 MAX_INPUT_BYTES = 2**18
 MAX_WINDOW_BYTES = 2**20
 MAX_MESSAGE_BYTES = 5 * 2**20
@@ -36,6 +38,7 @@ class Command(Struct):
     environment: Block
     directory: Text
     umask: Annotated[int, Meta(ge=0, le=0o777)]
+    limits: Limits
     input_rank: int | None = None
     """The one task that gets the input. None is all of them, and -1 is none."""
     stdin: Text = ""

@@ -11,7 +11,10 @@ import msgspec
 from msgspec import inspect as kinds
 
 from rota import schemas
+from rota.events.produced import ProducerRequest
 from rota.events.types import EVENT_TYPES
+
+PUBLIC_TYPES: tuple[type, ...] = (*EVENT_TYPES, ProducerRequest)
 
 _PRIMITIVES = {
     kinds.NoneType: "null",
@@ -80,5 +83,5 @@ def _field_docs(cls: type) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    for each in EVENT_TYPES:
+    for each in PUBLIC_TYPES:
         Path(schemas.__file__).with_name(f"{each.__name__}.avsc").write_text(schema_text(each))

@@ -11,17 +11,17 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from rota.events.types import EVENT_TYPES, Event
 
-_HEADER_BYTES = 10
+HEADER_BYTES = 10
 
 
-def _load(event_type: type[Event]) -> tuple[bytes, Any]:
+def load_schema(event_type: type) -> tuple[bytes, Any]:
     file = resources.files("rota.schemas") / f"{event_type.__name__}.avsc"
     schema = parse_schema(json.loads(file.read_bytes()))
     digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
     return b"\xc3\x01" + bytes.fromhex(digest), schema
 
 
-_BY_TYPE = {event_type: _load(event_type) for event_type in EVENT_TYPES}
+_BY_TYPE = {event_type: load_schema(event_type) for event_type in EVENT_TYPES}
 _BY_HEADER = {header: (event_type, schema) for event_type, (header, schema) in _BY_TYPE.items()}
 
 
@@ -36,9 +36,9 @@ def encode(event: Event) -> bytes:
 def decode(record: bytes) -> Event:
     """Raises ValueError for anything but one whole event of a known schema."""
     buffer = BytesIO(record)
-    known = _BY_HEADER.get(buffer.read(_HEADER_BYTES))
+    known = _BY_HEADER.get(buffer.read(HEADER_BYTES))
     if known is None:
-        raise ValueError(f"it starts with {record[:_HEADER_BYTES].hex()}, which is no known schema")
+        raise ValueError(f"it starts with {record[:HEADER_BYTES].hex()}, which is no known schema")
     event_type, schema = known
     try:
         event = msgspec.convert(schemaless_reader(buffer, schema), event_type)

@@ -15,6 +15,7 @@ DAY_US = 86_400 * SECOND_US
 CPUS = "cpus"
 MEMORY = "memory_mib"
 GPU = "gpu"
+HOME = "~"
 
 MAX_SCRIPT_BYTES = 4 * 2**20
 MAX_ENVIRONMENT_BYTES = 2**20
@@ -28,6 +29,7 @@ Count = Annotated[int, Meta(ge=1, le=10**9)]
 Amount = Annotated[int, Meta(ge=0, le=10**9)]
 Instant = Annotated[int, Meta(ge=0, le=2**55)]
 Signal = Annotated[int, Meta(ge=1, le=64)]
+Limits = Annotated[dict[str, Annotated[int, Meta(ge=-1, le=2**63 - 1)]], Meta(max_length=16)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 # Half-open runs of integers, flattened: (0, 3, 7, 8) is 0, 1, 2 and 7.
@@ -110,7 +112,7 @@ class JobSpec(Value, frozen=True):
 
     name: Text
     directory: Text
-    """Absolute. The job starts here, and its file names are relative to it."""
+    """Absolute, or `~` for the user's home. File names are relative to it."""
     demand: Demand = Demand()
     array: Expression = ""
     """Indices such as `0-15:4,20`; empty for a plain job."""
@@ -151,6 +153,8 @@ class JobSpec(Value, frozen=True):
     wckey: Text = ""
     mail_type: Text = ""
     mail_user: Text = ""
+    webhook: Text = ""
+    """A URL that is told of its start and its end."""
 
 
 class Payload(Value, frozen=True):
@@ -161,6 +165,8 @@ class Payload(Value, frozen=True):
     """Each one followed by NUL."""
     environment: Annotated[bytes, Meta(max_length=MAX_ENVIRONMENT_BYTES)] = b""
     """`NAME=value` entries, each followed by NUL."""
+    limits: Limits = {}
+    """The submitter's soft resource limits. -1 is none."""
 
 
 class Share(Value, frozen=True):
@@ -241,6 +247,16 @@ class Token(Value, frozen=True):
     @property
     def id(self) -> str:
         return token_id(self.digest)
+
+
+class Producer(Value, frozen=True):
+    """An outside system that may send requests through its own Kafka topic."""
+
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}\Z")]
+    users: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=1000)]
+    """Whom it may act as. `all` is every user who has no other role."""
+    role: Literal["user", "operator", "administrator"] = "user"
+    schema_registry: Text = ""
 
 
 def token_id(digest: str) -> str:

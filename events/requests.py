@@ -13,6 +13,7 @@ from rota.events.model import (
     JobSpec,
     Name,
     Payload,
+    Producer,
     Reservation,
     Signal,
     SignalTarget,
@@ -61,6 +62,8 @@ class Update(JobRequest):
 class SendSignal(JobRequest):
     signal: Signal
     target: SignalTarget = "all"
+    step: Amount | None = None
+    """Only to this one."""
 
 
 class StartStep(JobRequest):
@@ -129,6 +132,19 @@ class RevokeToken(Request):
     token_id: Text
 
 
+class AddProducer(Request):
+    """Or change one. The gateway makes the topic, and fills in the other fields."""
+
+    producer: Producer
+    topic: Text = ""
+    topic_id: Text = ""
+    end_offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
+
+
+class RemoveProducer(Request):
+    name: Text
+
+
 class Schedule(Request):
     pass
 
@@ -156,6 +172,8 @@ AnyRequest = (
     | RebootNodes
     | IssueToken
     | RevokeToken
+    | AddProducer
+    | RemoveProducer
     | Schedule
     | Inspect
 )

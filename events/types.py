@@ -14,6 +14,7 @@ from rota.events.model import (
     JobSpec,
     JobState,
     Outcome,
+    Producer,
     Ranges,
     Reservation,
     Share,
@@ -33,7 +34,7 @@ class Event(Struct, kw_only=True, tag=True, gc=False):
     time_us: int = 0
     """Microseconds since 1970 UTC. Never goes back."""
     by: str = ""
-    """Who caused it: a user's name, `rota:scheduler`, `rota:controller` or `node:NAME`."""
+    """Its cause: a user, `rota:scheduler`, `rota:controller`, `node:NAME` or `producer:NAME`."""
     request_id: str = ""
     """The request that caused it, if one did."""
 
@@ -71,13 +72,62 @@ class PrimeTimeReleased(Event):
     until_us: int
 
 
-class TokenIssued(Event):
+class Bookkeeping(Event):
+    """It changes no row of the views, and nothing that the scheduler looks at."""
+
+
+class ProducerAdded(Bookkeeping):
+    """An outside system may send requests, or what it may do has changed."""
+
+    producer: Producer
+    topic: str
+    topic_id: str
+    next_offset: int
+
+
+class ProducerRemoved(Bookkeeping):
+    """A producer's topic is no longer read."""
+
+    name: str
+
+
+class RecordEvent(Bookkeeping):
+    producer: str
+    topic: str
+    offset: int
+    """Of the record in the request topic."""
+
+
+class RequestAccepted(RecordEvent):
+    """The outcome of a producer's request: it was carried out, by the events just before this."""
+
+    user: str
+    job_id: int = 0
+    """Of the job that it submitted; otherwise 0."""
+    warnings: tuple[str, ...] = ()
+
+
+class RequestRefused(RecordEvent):
+    """The outcome of a producer's request: nothing changed. It has no id if none could be read."""
+
+    reason: str
+
+
+class RequestRepeated(RecordEvent):
+    """A record had the id of a request that already has its outcome, and was passed over."""
+
+    repeated_id: str
+    job_id: int = 0
+    """Of the job that the first one submitted; otherwise 0."""
+
+
+class TokenIssued(Bookkeeping):
     """A token became valid."""
 
     token: Token
 
 
-class TokenRevoked(Event):
+class TokenRevoked(Bookkeeping):
     """A token was withdrawn, or expired."""
 
     token_id: str
@@ -159,7 +209,7 @@ class ReservationDeleted(Event):
     name: str
 
 
-class JobsRetired(Event):
+class JobsRetired(Bookkeeping):
     """Ended jobs left the controller's memory, and their payloads were deleted."""
 
     job_ids: tuple[int, ...]
@@ -217,6 +267,7 @@ class JobSignalled(TasksEvent):
 
     signal: int
     target: SignalTarget
+    step: int | None = None
 
 
 class DependencySettled(TasksEvent):
@@ -346,6 +397,11 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     PrimeTimeReleased,
     TokenIssued,
     TokenRevoked,
+    ProducerAdded,
+    ProducerRemoved,
+    RequestAccepted,
+    RequestRefused,
+    RequestRepeated,
     NodeJoined,
     NodeLeft,
     NodeLost,

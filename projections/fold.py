@@ -5,7 +5,7 @@ from typing import Any
 
 from rota.events import types as ev
 from rota.events.model import Condition, JobState, Ranges
-from rota.projections import attempt_folds, node_folds, ranges
+from rota.projections import attempt_folds, node_folds, producer_folds, ranges
 from rota.projections.arrays import parse_indices
 from rota.projections.state import (
     Drop,
@@ -25,7 +25,7 @@ def fold(state: State, event: ev.Event) -> Run | None:
     """Apply one event. For an event about an attempt, return that run, even if it has ended."""
     state.seq = event.seq
     state.time_us = event.time_us
-    if event.request_id:
+    if event.request_id and not event.by.startswith(producer_folds.BY_PRODUCER):
         _remember_request(state, event)
     if not isinstance(event, ev.JobEvent):
         _CLUSTER_FOLDS[type(event)](state, event)
@@ -206,6 +206,7 @@ _CLUSTER_FOLDS: dict[type, Callable[[State, Any], None]] = {
     ev.TokenIssued: _token_issued,
     ev.TokenRevoked: _token_revoked,
     **node_folds.FOLDS,
+    **producer_folds.FOLDS,
     ev.ReservationCreated: _reservation_created,
     ev.ReservationDeleted: _reservation_deleted,
     ev.JobsRetired: _retired,

@@ -56,7 +56,7 @@ class RowWriter:
             touched[Table.NODES][event.node] = state.nodes[event.node]
         elif isinstance(event, ev.NodesEvent):
             touched[Table.NODES] |= {name: state.nodes.get(name) for name in event.nodes}
-        elif not isinstance(event, ev.JobsRetired | ev.TokenIssued | ev.TokenRevoked):
+        elif not isinstance(event, ev.Bookkeeping):
             touched[Table.CLUSTER]["cluster"] = state.cluster
             if isinstance(event, ev.EpochStarted):
                 touched[Table.NODES].update(state.nodes)

@@ -12,6 +12,7 @@ from rota.events.model import (
     JobSpec,
     JobState,
     Outcome,
+    Producer,
     Ranges,
     Reservation,
     Share,
@@ -276,6 +277,19 @@ class Usage(Record):
     """The sum of its allocations' `charge`, by day."""
 
 
+class Intake(Record):
+    """How far a producer's topic has been read."""
+
+    producer: Producer
+    topic: str = ""
+    topic_id: str = ""
+    next_offset: int = 0
+    accepted: int = 0
+    refused: int = 0
+    requests: dict[str, int] = {}
+    older_requests: dict[str, int] = {}
+
+
 class Cluster(Record):
     """What changes seldom."""
 
@@ -301,6 +315,7 @@ class State(Struct):
     cluster: Cluster = field(default_factory=Cluster)
     tokens: dict[str, Token] = {}
     """By id."""
+    producers: dict[str, Intake] = {}
     nodes: dict[str, Node] = {}
     jobs: dict[int, Job] = {}
     """Jobs with a pending or running task."""

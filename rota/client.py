@@ -150,7 +150,11 @@ class Client:
             return f"cannot reach a gateway at {self.remote.address}: {cause}"
         if self._is_running():
             return f"the gateway does not answer; see {self.home.log_file}"
-        return f"no cluster is running in {self.home.path}; start one with `rota up`"
+        is_anothers = os.path.isdir(self.home.path) and not os.access(self.home.path, os.W_OK)
+        advice = "; start one with `rota up`"
+        if is_anothers or os.path.exists(self.home.membership):
+            advice = ", nor the agent of one; an administrator has to start it"
+        return f"no cluster is running in {self.home.path}{advice}"
 
     def _exchange(self, request: bytes) -> "tuple[int, Any]":
         """In HTTP/1.0 the answer simply ends with the connection."""

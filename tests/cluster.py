@@ -110,7 +110,7 @@ class Cluster(Machine):
         self.redis = redis
         self.store_options = ["--cluster", self.name]
         if kafka:
-            self.store_options += ["--kafka", kafka.address, "--redis", redis.address]
+            self.store_options += ["--kafka", kafka.address, "--redis-config", redis.address_file]
         self.address = None
         self.members = {}
 

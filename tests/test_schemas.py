@@ -8,10 +8,10 @@ import fastavro
 import pytest
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from rota.events.avro import schema_text
+from rota.events.avro import PUBLIC_TYPES, schema_text
 from rota.events.codec import decode, encode
 from rota.events.model import JobState
-from rota.events.types import EVENT_TYPES, JobCompleted
+from rota.events.types import JobCompleted
 from rota.projections.replay import DamagedLog, decode_next
 
 SCHEMAS = Path(__file__).parents[1] / "schemas"
@@ -20,13 +20,13 @@ EVENT = JobCompleted(7, 1, 4, 1, JobState.FAILED, 99, 3, seq=12, by="node:n1")
 
 def test_the_files_are_those_that_make_schemas_writes():
     found = {path.stem: path.read_text() for path in SCHEMAS.glob("*.avsc")}
-    assert found == {each.__name__: schema_text(each) for each in EVENT_TYPES}
+    assert found == {each.__name__: schema_text(each) for each in PUBLIC_TYPES}
 
 
 def test_the_files_alone_are_enough_to_read_an_event():
     schemas = [json.loads(path.read_text()) for path in SCHEMAS.glob("*.avsc")]
     known = {fingerprint(to_parsing_canonical_form(each), "CRC-64-AVRO"): each for each in schemas}
-    assert len(known) == len(EVENT_TYPES)
+    assert len(known) == len(PUBLIC_TYPES)
     record = encode(EVENT)
     assert record[:2] == b"\xc3\x01"
     found = fastavro.schemaless_reader(BytesIO(record[10:]), known[record[2:10].hex()])

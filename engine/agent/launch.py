@@ -9,7 +9,7 @@ import msgspec
 from rota.engine.agent.protocol import Brief, Launch
 from rota.engine.keeper.environment import NO_ARRAY_INDEX, file_path
 from rota.engine.keeper.protocol import Account, Allotment, Program
-from rota.events.model import CPUS, GPU, MEMORY, Payload
+from rota.events.model import CPUS, GPU, HOME, MEMORY, Payload
 from rota.projections.arrays import parse_indices
 
 
@@ -28,6 +28,9 @@ class Template:
     def __init__(self, job_id: int, user: str, brief: Brief, host: Host, cluster: str) -> None:
         self._job_id, self._user, self.brief, self._host = job_id, user, brief, host
         self.account = host.look_up(user)
+        self._directory = brief.spec.directory
+        if self._directory == HOME and self.account:
+            self._directory = self.account.home
         self.payload = Payload(b"")
         if brief.payload:
             self.payload = msgspec.msgpack.decode(brief.payload, type=Payload)
@@ -81,29 +84,30 @@ class Template:
     def _script(self, words: dict[str, int | str]) -> Program:
         spec = self.brief.spec
         default = "slurm-%A_%a.out" if spec.array else "slurm-%j.out"
-        stdout = file_path(spec.stdout or default, spec.directory, words)
+        stdout = file_path(spec.stdout or default, self._directory, words)
         return Program(
             self._arguments,
             self.payload.environment,
-            spec.directory,
+            self._directory,
             spec.umask,
-            file_path(spec.stdin, spec.directory, words),
+            self.payload.limits,
+            file_path(spec.stdin, self._directory, words),
             stdout,
-            file_path(spec.stderr, spec.directory, words) or stdout,
+            file_path(spec.stderr, self._directory, words) or stdout,
             spec.append,
         )
 
     def _job_variables(self, cluster: str) -> dict[str, str]:
         spec, demand = self.brief.spec, self.brief.spec.demand
         variables: dict[str, object] = {
-            "PWD": spec.directory,
+            "PWD": self._directory,
             "ROTA_HOME": self._host.home,
             "SLURMD_NODENAME": self._host.node,
             "SLURM_CLUSTER_NAME": cluster,
             "SLURM_JOB_NAME": spec.name,
             "SLURM_JOB_USER": self._user,
             "SLURM_JOB_ACCOUNT": spec.account or None,
-            "SLURM_SUBMIT_DIR": spec.submit_directory or spec.directory,
+            "SLURM_SUBMIT_DIR": spec.submit_directory or self._directory,
             "SLURM_SUBMIT_HOST": spec.submit_host,
             "SLURM_PROCID": 0,
             "SLURM_LOCALID": 0,

@@ -167,6 +167,7 @@ class Controls(Struct, gc=False, omit_defaults=True):
     pause: list[Key] = []
     resume: list[Key] = []
     signal: list[tuple[Key, int, str]] = []
+    """For `script`, `steps`, `all`, or one step's number."""
     stop: list[Key] = []
     stop_within_s: list[tuple[Key, int]] = []
     """Like `stop`, with this long from TERM to KILL."""

@@ -16,6 +16,7 @@ from rota import sockets
 from rota.engine import discovery, stores
 from rota.engine.config_file import read_config
 from rota.engine.controller.committer import Committer
+from rota.engine.controller.intake import follow_producers
 from rota.engine.controller.site_files import SiteFiles
 from rota.engine.controller.term import Term, now_us
 from rota.engine.core import Core
@@ -79,6 +80,7 @@ class Controller:
         duties = [
             term.run(),
             self._watch(writer),
+            follow_producers(core, log, term.commit),
             SiteFiles(core, term.accept).run(),
             self._reload_on_signal(term),
             self._stop.wait(),

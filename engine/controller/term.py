@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from rota.engine import site_scripts
-from rota.engine.access import role_of
 from rota.engine.agent.protocol import Enrol, Enrolled, Health, Join, Report
 from rota.engine.controller.agent_links import AgentLinks
 from rota.engine.controller.committer import Committer
@@ -22,8 +21,10 @@ from rota.engine.net.hello import MAX_HELLO_BYTES, Hello, Welcome, find_token
 from rota.engine.net.identity import Identity
 from rota.engine.net.wire import Link
 from rota.engine.scheduler.vectors import NEVER
+from rota.engine.syntax import hostlist
 from rota.errors import Forbidden, Refusal
 from rota.events import requests as rq
+from rota.events import types as ev
 from rota.events.model import Token, Trigger
 
 # Inputs and scheduling each get this long before their events are committed. That bounds a batch,
@@ -41,6 +42,20 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
+def _log_node_news(events: list[ev.Event]) -> None:
+    for event in events:
+        if isinstance(event, ev.NodeLeft | ev.NodeLost):
+            logger.info(
+                "node %s is %s", event.node, "down" if isinstance(event, ev.NodeLost) else "away"
+            )
+        elif isinstance(event, ev.NodeJoined):
+            logger.info("node %s has joined", event.node)
+        elif isinstance(event, ev.NodeHealthChanged):
+            logger.info("node %s: %r", event.node, event.problem or "it is healthy")
+        elif isinstance(event, ev.NodesDrained):
+            logger.info("%s drained %s: %r", event.by, hostlist.compress(event.nodes), event.reason)
+
+
 class Term:
     def __init__(self, core: Core, committer: Committer, identity: Identity) -> None:
         self.core, self._committer, self._identity = core, committer, identity
@@ -49,6 +64,7 @@ class Term:
         self._inbox: asyncio.Queue[Callable[[], None]] = asyncio.Queue(MAX_WAITING_INPUTS)
         self._wake = asyncio.Event()
         self._held: list[tuple[Link, object]] = []
+        self._awaiting_commit: list[asyncio.Event] = []
         self._agents = AgentLinks(identity)
         self._refused_agents: dict[Link, str] = {}
         self._chores = asyncio.TaskGroup()
@@ -81,6 +97,17 @@ class Term:
             await self._inbox.put(action)
             self._wake.set()
 
+    async def commit(self, action: Callable[[], None]) -> None:
+        """Like `accept`, but it returns only when the action's events are durable."""
+        durable = asyncio.Event()
+
+        def act() -> None:
+            action()
+            self._awaiting_commit.append(durable)
+
+        await self.accept(act)
+        await durable.wait()
+
     async def serve_trusted(self, visitor: Visitor) -> None:
         """Gateways and agents, on the private socket."""
         visitor.allow(None)
@@ -112,8 +139,7 @@ class Term:
         node = ""
         async for message in messages:
             if isinstance(message, Call):
-                wants_pass = any(isinstance(each, rq.Schedule) for each in message.requests)
-                if wants_pass and role_of(self.core.state.cluster, message.user):
+                if any(isinstance(each, rq.Schedule) for each in message.requests):
                     await self._triggers.fire(Trigger.ON_DEMAND)
                 await self.accept(partial(self._on_call, link, message))
             elif isinstance(message, Report | Health):
@@ -167,6 +193,8 @@ class Term:
             await asyncio.sleep(0)
         for node, orders in batch.orders.items():
             self._agents.send(node, orders)
+        while self._awaiting_commit:
+            self._awaiting_commit.pop().set()
         for errand in batch.errands:
             self._chores.create_task(self._run_errand(errand))
         for link, message in held:
@@ -174,6 +202,7 @@ class Term:
                 reply.seq = core.state.seq  # So that the caller also sees what the pass did.
             link.send(message)
 
+        _log_node_news(batch.events)
         self._log_plugin_errors()
         self._triggers.set_interval(core.state.cluster.config.scheduler.interval_s)
         if core.next_timer_us < NEVER:

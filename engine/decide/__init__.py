@@ -4,7 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from rota.engine.access import Role, check_served
-from rota.engine.decide import configure, jobs, maintenance, reservations, steps, submit, tokens
+from rota.engine.decide import (
+    configure,
+    jobs,
+    maintenance,
+    producers,
+    reservations,
+    steps,
+    submit,
+    tokens,
+)
 from rota.engine.decide.context import Context
 from rota.events import requests as rq
 from rota.events.types import Event
@@ -30,13 +39,14 @@ _DECIDERS: dict[type, Callable[[Context, Any], list[Event]]] = {
     rq.RemoveNodes: maintenance.remove,
     rq.CreateReservation: reservations.create,
     rq.DeleteReservation: reservations.delete,
+    rq.AddProducer: producers.add,
+    rq.RemoveProducer: producers.remove,
     rq.Schedule: lambda context, request: [],
     rq.Inspect: lambda context, request: [],
 }
 
 # Anyone may send the other requests, and their deciders check whose job or token it is.
 _RESTRICTED: dict[type, tuple[Role, str]] = {
-    rq.Schedule: (Role.OPERATOR, "ask for a scheduling pass"),
     rq.DrainNodes: (Role.OPERATOR, "close nodes"),
     rq.ResumeNodes: (Role.OPERATOR, "resume nodes"),
     rq.CreateReservation: (Role.OPERATOR, "create a reservation"),
@@ -44,6 +54,8 @@ _RESTRICTED: dict[type, tuple[Role, str]] = {
     rq.CancelAll: (Role.ADMINISTRATOR, "cancel every job"),
     rq.RebootNodes: (Role.ADMINISTRATOR, "reboot nodes"),
     rq.RemoveNodes: (Role.ADMINISTRATOR, "remove nodes"),
+    rq.AddProducer: (Role.ADMINISTRATOR, "add a producer"),
+    rq.RemoveProducer: (Role.ADMINISTRATOR, "remove a producer"),
     rq.Reconfigure: (Role.ADMINISTRATOR, "change the configuration"),
 }
 

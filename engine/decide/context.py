@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rota.engine.access import Role, require
+from rota.engine.access import Role, require, role_of
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.candidates import Ask, Catalogue
 from rota.engine.scheduler.queue import options_of
 from rota.engine.scheduler.scheduler import Scheduler
 from rota.engine.syntax.selection import parse_selection
 from rota.errors import Refusal
-from rota.events.model import Ranges
+from rota.events.model import Producer, Ranges
+from rota.projections.producer_folds import BY_PRODUCER
 from rota.projections.state import Job, State
 
 
@@ -22,6 +23,12 @@ class Context(NamedTuple):
     now_us: int
     warnings: list[str]
     """For the reply."""
+    producer: Producer | None = None
+    """If one acts as the user. Its own role then holds, whatever the user's is."""
+
+    @property
+    def by(self) -> str:
+        return BY_PRODUCER + self.producer.name if self.producer else self.user
 
     @property
     def catalogue(self) -> Catalogue:
@@ -42,7 +49,9 @@ class Context(NamedTuple):
         return job, tasks
 
     def require(self, role: Role, action: str, field: str = "") -> None:
-        require(self.state.cluster, self.user, role, action, field)
+        producer = self.producer
+        held = Role[producer.role.upper()] if producer else role_of(self.state.cluster, self.user)
+        require(self.by, held, role, action, field)
 
     def warn_about(self, job_ids: Iterable[int], what: str) -> None:
         if ids := sorted(set(job_ids)):

@@ -82,4 +82,9 @@ def send_signal(context: Context, request: rq.SendSignal) -> list[ev.Event]:
     job, tasks = context.select_own(request.job)
     if job is None or not (tasks := ranges.intersect(job.running, tasks)):
         raise Refusal(f"job {request.job} is not running")
-    return [ev.JobSignalled(job.id, tasks, request.signal, request.target)]
+    steps = (
+        step for run in context.state.runs_of(job, tasks) for step in (run.steps or {}).values()
+    )
+    if request.step is not None and all(step.number != request.step for step in steps):
+        raise Refusal(f"job {request.job} has no open step {request.step}")
+    return [ev.JobSignalled(job.id, tasks, request.signal, request.target, request.step)]

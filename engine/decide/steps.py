@@ -6,12 +6,13 @@ from typing import Any
 
 from rota.engine.decide.context import Context
 from rota.engine.dispatch.outbox import key_of
+from rota.engine.scheduler import wording
 from rota.engine.syntax import hostlist
 from rota.engine.syntax.amounts import is_gpu, parse_amounts, parse_gpus
 from rota.errors import Busy, Forbidden, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.model import CPUS, MEMORY, Demand, Share, Step, StepPart
+from rota.events.model import CPUS, GPU, MEMORY, Demand, Share, Step, StepPart
 from rota.projections import ranges
 from rota.projections.state import Job, Run
 
@@ -46,7 +47,7 @@ def start(context: Context, request: rq.StartStep) -> list[ev.Event]:
     wish = _Wish(job, run, request)
     parts = wish.lay_out([])
     if parts is None:
-        raise Refusal(f"more processors requested than permitted: {wish.describe()}")
+        raise Refusal(wish.describe())
     others = [step for step in (run.steps or {}).values() if not step.overlap]
     if others and not request.overlap:
         parts = wish.lay_out(others)
@@ -122,6 +123,8 @@ class _Wish:
         nodes = self._nodes or len(self._shares)
         if self._demand.tasks_per_node:
             return nodes * self._demand.tasks_per_node
+        if job.spec.demand.tasks and not job.spec.demand.tasks_per_node:
+            return job.spec.demand.tasks
         if nodes < len(self._run.shares):
             return max(1, nodes) * (job.spec.demand.tasks_per_node or 1)
         return sum(share.tasks for share in self._shares)
@@ -140,12 +143,24 @@ class _Wish:
         self._picks_gpus = bool(asks or per_task)
 
     def describe(self) -> str:
-        run = self._run
-        asked = f"{self._tasks} x {self.cpus_per_task} CPUs"
-        asked += f" on {self._nodes} nodes" * bool(self._nodes)
-        asked += ", with its GPUs and memory" * bool(self._picks_gpus or self._memory_mib(1))
-        has = f"{run.total(CPUS)} CPUs on {hostlist.compress(each.node for each in run.shares)}"
-        return f"the step asks for {asked}, and job {run.label} has {has}"
+        """What it lacks even with the whole job to itself."""
+        run, memory_mib = self._run, self._memory_mib(self.cpus_per_task)
+        most_mib = max(share.resources.get(MEMORY, memory_mib) for share in run.shares)
+        if memory_mib > most_mib:
+            return (
+                f"the step asks for {memory_mib} MiB of memory, and job {run.label} has {most_mib}"
+            )
+        on_nodes = f" on {wording.count(self._nodes, 'node')}" if self._nodes else ""
+        nodes = hostlist.compress(share.node for share in run.shares)
+        gpus = max(
+            self._gpus, self._tasks * self.gpus_per_task, self._gpus_per_node * (self._nodes or 1)
+        )
+        if gpus and self._tasks * self.cpus_per_task <= run.total(CPUS):
+            has = f"job {run.label} has {run.total(GPU)} on {nodes}"
+            return f"the step asks for {wording.count(gpus, 'GPU')}{on_nodes}, and {has}"
+        asked = f"the step asks for {self._tasks} x {self.cpus_per_task} CPUs{on_nodes}"
+        has = f"job {run.label} has {run.total(CPUS)} on {nodes}"
+        return f"more processors requested than permitted: {asked}, and {has}"
 
     def lay_out(self, others: list[Step]) -> tuple[StepPart, ...] | None:
         """Around these steps. Tasks go where the job's own lie, and then as evenly as they fit."""

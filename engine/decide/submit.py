@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rota.engine.access import Role
 from rota.engine.decide.conditions import check_acyclic, resolve_conditions
 from rota.engine.decide.context import Context
+from rota.engine.decide.notices import check_notices
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.candidates import Ask, Candidate
 from rota.engine.scheduler.site import allows
@@ -17,14 +18,14 @@ from rota.engine.syntax import unknown
 from rota.errors import Forbidden, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.model import SECOND_US, JobSpec, Payload
+from rota.events.model import HOME, SECOND_US, JobSpec, Payload
 from rota.projections.arrays import parse_indices
 
 MAX_CANDIDATES = 256
 _KEEPERS_OWN_FILES = ("/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/")
 _FIXED_FIELDS = ("array", "hold", "interactive", "command", "submit_directory", "submit_host")
 # The name is part of an output pattern.
-_OWNERS_FIELDS = ("name", "directory", "stdin", "stdout", "stderr", "append", "umask")
+_OWNERS_FIELDS = ("name", "directory", "stdin", "stdout", "stderr", "append", "umask", "webhook")
 
 
 def submit(context: Context, request: rq.Submit) -> list[ev.Event]:
@@ -37,8 +38,6 @@ def submit(context: Context, request: rq.Submit) -> list[ev.Event]:
     _check_privileges(context, request.spec, JobSpec("", ""))
     spec = _admit(context, context.user, request.spec, ())
     conditions = resolve_conditions(context.state, spec) if spec.dependency else ()
-    if spec.mail_type:
-        context.warnings.append("--mail-type is recorded, but this cluster sends no mail")
     return [ev.JobSubmitted(context.state.next_job_id, context.user, spec, conditions)]
 
 
@@ -85,7 +84,7 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
     """Fills in the site's defaults, so that the log says what the job was given."""
     catalogue = context.catalogue
     site, config = catalogue.site, catalogue.site.config
-    if not spec.directory.startswith("/"):
+    if not (spec.directory.startswith("/") or spec.directory == HOME):
         raise Refusal("the job's directory must be an absolute path", "directory")
     for field in ("stdin", "stdout", "stderr"):
         if posixpath.normpath(getattr(spec, field)).startswith(_KEEPERS_OWN_FILES):
@@ -139,6 +138,7 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
         raise Refusal("the job could never run: it cannot end before its deadline", "deadline_us")
     _check_prime_time(context, candidates)
     _warn_about_site(context, spec, candidates)
+    check_notices(context, spec)
     return spec
 
 

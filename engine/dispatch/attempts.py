@@ -45,9 +45,10 @@ class Attempts:
             for each in self._state.runs_of(job, event.tasks):
                 self._stop(each)
         elif isinstance(event, ev.JobSignalled):
+            target = event.target if event.step is None else str(event.step)
             for each in self._state.runs_of(job, event.tasks):
                 for orders in outbox.to_nodes_of(each):
-                    orders.signal.append((key_of(each), event.signal, event.target))
+                    orders.signal.append((key_of(each), event.signal, target))
         elif run is None:
             return
         elif isinstance(event, ev.AttemptEnded):

@@ -19,6 +19,8 @@ def look_up(user: str) -> Account | None:
         if user != user_name(os.getuid()):
             return None
         return Account(os.getuid(), os.getgid(), (), "/", "/bin/sh")  # As in many containers.
+    if entry.pw_uid == 0 and user != user_name(0):  # A second name for root would get past roles.
+        return None
     groups = tuple(os.getgrouplist(user, entry.pw_gid))
     return Account(entry.pw_uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
 

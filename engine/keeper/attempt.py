@@ -4,6 +4,7 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -23,14 +24,15 @@ from rota.engine.keeper.containment import Cores, Pen, Pens
 from rota.engine.keeper.flock import Flock, Tree
 from rota.engine.keeper.protocol import Allotment
 from rota.engine.keeper.session import Holder, Session
-from rota.engine.keeper.shepherd import Run
+from rota.engine.keeper.shepherd import Append, Run
 from rota.engine.keeper.step import Berth, Step
 from rota.engine.keeper.stopwatch import Stopwatch
-from rota.engine.streams import HOLDER
+from rota.engine.streams import HOLDER, STOPPED
 
 # The first node's limit decides. Elsewhere it only ends steps while the controller is away.
 _OTHER_NODES_SLACK_S = 5
 _SECOND_STOP_S = 0.05
+_NOTE_WAIT_S = 2
 
 
 @dataclass
@@ -101,7 +103,7 @@ class Attempt:
             self._prolog = asyncio.create_task(self._site_script("prolog"))
             await asyncio.wait([self._prolog])
             if not self._prolog.cancelled() and (failure := self._prolog.result()):
-                result.prolog_failed, result.stopped = True, False
+                result.prolog_failed, result.stopped, result.exit_code = True, False, 1
                 result.error = f"the prolog on {allotment.file_words['N']} {failure}"
                 result.fault = f"the prolog of job {allotment.key[0]} {failure}"
                 return False
@@ -147,6 +149,7 @@ class Attempt:
         await self._until(lambda: not self._steps and (not self._script or self._script.is_empty))
 
         self._leave_cores()
+        self._is_over = True
         self._stopwatch.pause()
         if self._kill_timer:
             self._kill_timer.cancel()
@@ -154,8 +157,30 @@ class Attempt:
         result.cpu_us = pen.close(result.cpu_us)
         result.out_of_memory |= pen.is_exceeded
         result.peak_memory_mib = max(result.peak_memory_mib, -(-pen.peak_bytes // 2**20))
+        was_cut_short = result.stopped or result.timed_out or result.out_of_memory
+        if was_cut_short and not self._script:
+            result.signal = signal.SIGKILL if result.out_of_memory else signal.SIGTERM
+        elif was_cut_short:
+            await self._tell_the_output()
         if self._holder:
             self._holder.finish(self._cause())
+
+    async def _tell_the_output(self) -> None:
+        """That is where people look first. The words are those that Slurm's users search for."""
+        allotment, result, written = self._allotment, self._result, asyncio.Event()
+        assert allotment.account is not None
+        assert allotment.script is not None
+        why = (
+            " DUE TO MEMORY LIMIT"
+            if result.out_of_memory
+            else " DUE TO TIME LIMIT" * result.timed_out
+        )
+        words, now = allotment.file_words, time.strftime("%Y-%m-%dT%H:%M:%S")
+        text = f"rota: error: *** JOB {words['j']} ON {words['N']} CANCELLED AT {now}{why} ***\n"
+        note = Append(allotment.account, allotment.script.stderr, text)
+        self._yard.flock.use_file(note, lambda _: written.set())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(written.wait(), _NOTE_WAIT_S)
 
     def _begin(self, berth: Berth) -> None:
         allotment, yard = self._allotment, self._yard
@@ -214,7 +239,7 @@ class Attempt:
             return "the job ran out of memory"
         if result.timed_out:
             return "the job reached its time limit"
-        return "the job was stopped" if result.stopped else "the job has ended"
+        return STOPPED if result.stopped else "the job has ended"
 
     def add_step(self, launch: StepLaunch) -> None:
         key, number = self._allotment.key, launch.step.number
@@ -266,10 +291,10 @@ class Attempt:
 
     def signal(self, number: int, target: str) -> None:
         script = self._script
-        if target != "steps" and script and script.pid and script.status is None:
+        if target in ("script", "all") and script and script.pid and script.status is None:
             processes.send([script.pid], number)
-        if target != "script":
-            for step in self._steps.values():
+        for step in list(self._steps.values()):
+            if target in ("steps", "all", str(step.number)):
                 step.signal(number)
 
     def pause(self) -> None:

@@ -76,6 +76,6 @@ class Callers:
             answer(FilePart(b"", 0, "earlier reads on this node still hang"))
         elif account := accounts.look_up(user):
             self._reads[user] += 1
-            self._flock.read(Read(account, wish.path, wish.offset), on_part)
+            self._flock.use_file(Read(account, wish.path, wish.offset), on_part)
         else:
             answer(FilePart(b"", 0, f"the node has no user {user}"))

@@ -13,7 +13,8 @@ _PATTERN = re.compile(r"%([0-9]{0,2})([jJAaxuNnst%])")
 # What is started from inside a job must not take over that one's description of itself, nor a way
 # to the cluster other than the node's own.
 _NOT_INHERITED = re.compile(
-    rb"SLURM_(ARRAY_|JOB_|STEP|NTASKS|NPROCS|CPUS_|MEM_PER_|GPUS|RESTART_COUNT)|ROTA_(TOKEN|ADDRESS)$"
+    rb"SLURM_(ARRAY_|JOB_|STEP|NTASKS|NPROCS|CPUS_|MEM_PER_|GPUS|RESTART_COUNT)"
+    rb"|ROTA_(TOKEN|ADDRESS|REDIS_URL)$"
 )
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from rota.engine.keeper import processes, shepherd
-from rota.engine.keeper.shepherd import Empty, Ended, Read, Run, Spawned
+from rota.engine.keeper.shepherd import Append, Empty, Ended, Read, Run, Spawned
 from rota.engine.net.wire import frame
 from rota.engine.streams import FilePart
 
@@ -86,13 +86,15 @@ class Flock:
                 tree.hear, Spawned(0, f"the node cannot start it: {error.strerror}")
             )
 
-    def read(self, order: Read, listener: Listener) -> None:
+    def use_file(self, order: Read | Append, listener: Listener) -> None:
         try:
             self._order(order, listener, ())
         except OSError as error:
             listener(FilePart(b"", 0, str(error.strerror)))
 
-    def _order(self, order: Run | Read, listener: Listener, descriptors: Sequence[int]) -> int:
+    def _order(
+        self, order: Run | Read | Append, listener: Listener, descriptors: Sequence[int]
+    ) -> int:
         framed = frame(order)
         while True:
             is_new = not self._idle

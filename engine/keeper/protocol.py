@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from rota.engine.agent.protocol import AnyFact, Controls, Key, Settings, StepLaunch
-from rota.events.model import Containment
+from rota.events.model import Containment, Limits
 
 
 class Account(Struct, array_like=True, frozen=True):
@@ -20,6 +20,7 @@ class Program(Struct, array_like=True, gc=False):
     environment: bytes
     directory: str
     umask: int
+    limits: Limits
     stdin: str = ""
     stdout: str = ""
     stderr: str = ""

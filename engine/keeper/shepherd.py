@@ -25,6 +25,7 @@ from rota.engine.keeper.environment import compose
 from rota.engine.keeper.protocol import Account, Program
 from rota.engine.net.wire import LENGTH_BYTES, frame
 from rota.engine.streams import FilePart
+from rota.rlimits import PASSED_ON_LIMITS
 
 READ_BYTES = 4 * 2**20
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
@@ -53,6 +54,12 @@ class Read(Message):
     account: Account
     path: str
     offset: int
+
+
+class Append(Message):
+    account: Account
+    path: str
+    text: str
 
 
 class Spawned(Message):
@@ -96,13 +103,13 @@ def serve(channel: socket.socket, file_limit: int, home_cgroup: str) -> NoReturn
         keeper = os.getppid()
         _leave_the_keeper(channel.fileno(), file_limit)
         shepherd = _Shepherd(channel, keeper, home_cgroup)
-        decoder = msgspec.msgpack.Decoder(Run | Read)
+        decoder = msgspec.msgpack.Decoder(Run | Read | Append)
         while True:
             order, descriptors = receive(channel, decoder)
-            if isinstance(order, Read):
-                channel.sendall(frame(_read(order)))
-            else:
+            if isinstance(order, Run):
                 shepherd.tend(order, descriptors)
+            else:
+                channel.sendall(frame(_use_file(order)))
     finally:
         _end_all()
 
@@ -142,6 +149,7 @@ class _Shepherd:
     def __init__(self, channel: socket.socket, keeper: int, home_cgroup: str) -> None:
         self._channel, self._keeper, self._home_cgroup = channel, keeper, home_cgroup
         self._all_cores = os.sched_getaffinity(0)
+        self._limits = {name: resource.getrlimit(each) for name, each in PASSED_ON_LIMITS.items()}
 
     def tend(self, order: Run, descriptors: list[int]) -> None:
         try:
@@ -150,6 +158,7 @@ class _Shepherd:
                     afterwards.callback(os.close, descriptor)
                 afterwards.enter_context(self._placed(order))
                 afterwards.enter_context(acting_as(order.account))
+                afterwards.enter_context(self._limited(order.program.limits))
                 pid = _spawn(order, dict(zip(order.pipes, descriptors, strict=True)), afterwards)
         except (_CannotStart, OSError, ValueError) as error:
             is_missing = isinstance(error.__cause__, FileNotFoundError)
@@ -173,6 +182,22 @@ class _Shepherd:
             if order.cgroup:
                 processes.enter_cgroup(self._home_cgroup)
             os.sched_setaffinity(0, self._all_cores)
+
+    @contextmanager
+    def _limited(self, wanted: dict[str, int]) -> Iterator[None]:
+        """The user's soft limits, as far as this node's hard ones allow."""
+        changed = [
+            name for name, (soft, _) in self._limits.items() if wanted.get(name, soft) != soft
+        ]
+        try:
+            for name in changed:
+                hard = self._limits[name][1]
+                soft = min(wanted[name], hard, key=lambda each: (each < 0, each))
+                resource.setrlimit(PASSED_ON_LIMITS[name], (soft, hard))
+            yield
+        finally:
+            for name in changed:
+                resource.setrlimit(PASSED_ON_LIMITS[name], self._limits[name])
 
     def _reap(self, program: int) -> Empty:
         result, flags = Empty(0), 0
@@ -257,14 +282,20 @@ def _without_waiting(path: str | bytes, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
 
 
-def _read(order: Read) -> FilePart:
+def _use_file(order: Read | Append) -> FilePart:
     try:
         with acting_as(order.account):
             found = os.stat(order.path)
-            # Reading a pipe or a device would take from it. Files in /proc have no size either.
-            if not stat.S_ISREG(found.st_mode) or order.offset >= found.st_size:
-                return FilePart(b"", found.st_size * stat.S_ISREG(found.st_mode))
-            with open(order.path, "rb", opener=_without_waiting) as file:
-                return FilePart(os.pread(file.fileno(), READ_BYTES, order.offset), found.st_size)
+            if not stat.S_ISREG(found.st_mode):  # Reading a pipe or a device would take from it.
+                return FilePart(b"", 0)
+            if isinstance(order, Append):
+                with open(order.path, "ab", opener=_without_waiting) as file:
+                    file.write(order.text.encode())
+            elif order.offset < found.st_size:  # Files in /proc have no size.
+                with open(order.path, "rb", opener=_without_waiting) as file:
+                    return FilePart(
+                        os.pread(file.fileno(), READ_BYTES, order.offset), found.st_size
+                    )
+            return FilePart(b"", found.st_size)
     except OSError as error:
         return FilePart(b"", 0, str(error.strerror))

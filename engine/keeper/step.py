@@ -83,8 +83,6 @@ class Step(Session):
             for sink in self._sinks:
                 sink.feed(message.data)
             self._on_drained()
-        elif isinstance(message, Kill) and message.signal == signal.SIGKILL:
-            self.stop("", 0)
         elif isinstance(message, Kill) and not (
             self._is_stopping and message.signal == signal.SIGTERM
         ):
@@ -100,7 +98,9 @@ class Step(Session):
         words = allotment.file_words | {"s": self.number, "t": rank, "n": launch.node_rank}
         words["J"] = f"{words['j']}.{self.number}"
         files = (command.stdin, command.stdout, command.stderr)
-        program = Program(command.arguments, command.environment, command.directory, command.umask)
+        program = Program(
+            command.arguments, command.environment, command.directory, command.umask, command.limits
+        )
         program.stdin, program.stdout, program.stderr = (
             file_path(each, command.directory, words) for each in files
         )
@@ -213,6 +213,9 @@ class Step(Session):
 
     def signal(self, number: int) -> None:
         """To each task itself. Those that it has started are its own business."""
+        if number == signal.SIGKILL:
+            self.stop("", 0)
+            return
         for tree in self._running:
             if tree.pid:
                 processes.send([tree.pid], number)

@@ -54,7 +54,8 @@ def explain(outlook: Outlook, job: Job, tasks: Ranges) -> Explanation:
 def _before_the_queue(outlook: Outlook, job: Job, tasks: Ranges) -> Iterator[str]:
     if held := ranges.intersect(tasks, job.held):
         label = job.id if held == job.held == job.pending else job.label(held)
-        yield f"it is held; `rota release {label}` lets it go"
+        whose = "an operator's " * bool(ranges.intersect(held, job.locked))
+        yield f"it is held; {whose}`rota release {label}` lets it go"
     blocked = ranges.intersect(tasks, job.blocked)
     terms = (job.terms or {}).values()
     joiner = "one of " if job.needs_any_term and len(terms) > 1 else ""

@@ -22,7 +22,7 @@ from rota.projections import ranges
 from rota.projections.state import Job, Run, State
 
 _CHANGE_NO_ROOM = (ev.JobStarted, ev.JobSignalled, ev.StepStarted, ev.StepEnded)
-_CHANGE_NO_SITE = (ev.JobsRetired, ev.TokenIssued, ev.TokenRevoked, ev.PrimeTimeReleased)
+_CHANGE_NO_SITE = (ev.Bookkeeping, ev.PrimeTimeReleased)
 
 
 class Indexes:

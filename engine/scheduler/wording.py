@@ -89,7 +89,9 @@ def unsuitable_nodes(shape: Shape, nodes: int) -> list[str]:
     """Why some of these nodes can never take the shape, by the masks that placement uses."""
     reasons = []
     if excluded := nodes & ~shape.not_excluded:
-        reasons.append(nodes_that(excluded, "is excluded", "are excluded"))
+        reasons.append(
+            nodes_that(excluded, "is excluded or not listed", "are excluded or not listed")
+        )
     if lacking := nodes & shape.not_excluded & ~shape.with_features:
         reasons.append(nodes_that(lacking, "lacks the features", "lack the features"))
     if small := nodes & shape.not_excluded & shape.with_features & ~shape.large_enough:

@@ -7,7 +7,7 @@ A store that cannot be reached, read or written raises `LogError`, never a drive
 
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rota.errors import Unavailable
 
@@ -51,12 +51,39 @@ class Writer(Protocol):
         """Step down, so that a standby takes over at once."""
 
 
+class Delivery(NamedTuple):
+    records: list[tuple[int, bytes | None]]
+    """By offset."""
+    lost: list[tuple[int, str]]
+    """Later offsets whose records cannot be had, and why."""
+    next_offset: int
+
+
+class Mailbox(Protocol):
+    """A producer's requests, in order. One thread at a time may use it."""
+
+    topic: str
+    identity: str
+
+    def end(self) -> int: ...
+
+    def read(self, offset: int, wait_s: float) -> Delivery: ...
+
+    def discard_before(self, offset: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Log(Protocol):
     """Safe to share between threads."""
 
     @property
     def identity(self) -> str:
         """Differs between any two logs, also when one replaced the other under the same name."""
+
+    @property
+    def client_settings(self) -> dict[str, str]:
+        """How an outside client reaches the store, without any secret."""
 
     def lead(self, candidate: str, give_up: threading.Event) -> Writer | None:
         """Wait to be elected, then fence every earlier writer. None if `give_up` is set first.
@@ -65,6 +92,9 @@ class Log(Protocol):
         """
 
     def reader(self, after_seq: int) -> Reader: ...
+
+    def mailbox(self, producer: str, interrupt: threading.Event) -> Mailbox:
+        """Creates it if it is missing. Raises RotaError if this store has none."""
 
     def read_payloads(self, job_ids: Collection[int]) -> dict[int, bytes]:
         """Those that exist. One that was deleted may linger until the store compacts."""

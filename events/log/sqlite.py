@@ -13,7 +13,9 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
+from rota.errors import RotaError
 from rota.events.log import SNAPSHOTS_KEPT, LogError, Reader, Writer
 from rota.events.log.doorbells import Doorbell, ring_all
 from rota.events.log.ordering import Tail
@@ -141,6 +143,13 @@ class SqliteLog:
     def reader(self, after_seq: int) -> Reader:
         with self._database.errors():
             return SqliteReader(self._database, after_seq)
+
+    @property
+    def client_settings(self) -> dict[str, str]:
+        return {}
+
+    def mailbox(self, producer: str, interrupt: threading.Event) -> NoReturn:
+        raise RotaError("producers write to Kafka, and this cluster has the embedded stores")
 
     def read_payloads(self, job_ids: Collection[int]) -> dict[int, bytes]:
         query = "SELECT job_id, payload FROM payloads WHERE job_id = ?"

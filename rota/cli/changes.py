@@ -61,10 +61,18 @@ def _parser(command: str, how_many: str = "+") -> argparse.ArgumentParser:
     return parser
 
 
+def _request(kind: str, job: str, fields: dict[str, object]) -> dict[str, object]:
+    """As in Slurm, cancelling a step kills it."""
+    step = re.fullmatch(r"(.+)\.([0-9]{1,9})", job)
+    if step and kind in ("Cancel", "SendSignal"):
+        return {"type": "SendSignal", "job": step[1], "signal": 9, **fields, "step": int(step[2])}
+    return {"type": kind, "job": job, **fields}
+
+
 def _change(kind: str, options: argparse.Namespace, **fields: object) -> int:
     """Each job is changed or refused by itself."""
     jobs = [job for word in options.jobs for job in _JOB_IN_LIST.findall(word) or [word]]
-    replies = Client().send_all([{"type": kind, "job": job, **fields} for job in jobs])
+    replies = Client().send_all([_request(kind, job, fields) for job in jobs])
     errors = [reply.get("error") for reply in replies]
     if options.json:
         print_json([{"id": job, "error": error} for job, error in zip(jobs, errors, strict=True)])

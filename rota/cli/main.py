@@ -32,6 +32,7 @@ COMMANDS = {
     "node": ("node", "drain, down, resume, reboot or remove nodes"),
     "limits": ("site", "what is in use against each of the site's caps"),
     "token": ("token", "create, list or revoke the tokens of users and of new nodes"),
+    "producer": ("producer", "let outside systems send requests through Kafka"),
     "reservation": ("reservations", "list, create or delete reservations"),
     "config": ("config", "show, check, apply, compare, roll back or import the configuration"),
     "schedule": ("cluster", "run a scheduling pass now"),
@@ -48,6 +49,9 @@ COMMANDS = {
 
 def main() -> None:
     gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # Or the first socket would take its number.
+            setattr(sys, name, open(os.open(os.devnull, os.O_RDWR), "w" if number else "r"))  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = _run(sys.argv[1:])

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rota.cli.submit import located, print_help
@@ -15,10 +17,12 @@ from rota.engine.syntax import hostlist
 from rota.engine.tasks import in_thread
 from rota.errors import Refusal, RotaError
 from rota.projections.arrays import parse_indices
+from rota.rlimits import own_limits
 from rota.sbatch.options import SALLOC, SRUN
 from rota.sbatch.parser import BadOption, Choices
 from rota.sbatch.request import block, circumstances, exported, printable, spec_fields
 from rota.steps.allocation import with_allocation
+from rota.steps.attachment import explain
 from rota.steps.console import Console, terminal_size
 from rota.steps.files import is_for_each_task
 from rota.steps.step import Wish, run_step
@@ -56,7 +60,7 @@ def run(arguments: list[str]) -> int:
     client, wish = Client(), _wish(choices, spec, words, is_whole_job=not job)
 
     async def as_step(job: str) -> int:
-        return _conclude(await run_step(client, job, wish))
+        return _conclude(await run_step(client, job, wish), partial(explain, client, job))
 
     try:
         if job:
@@ -95,6 +99,7 @@ def _wish(choices: Choices, spec: dict[str, Any], words: list[str], is_whole_job
         block(exported(str(flags.get("_export", "ALL"))), "environment"),
         spec["directory"],
         spec["umask"],
+        own_limits(),
         append=spec.get("append"),
     )
     shared_files = _outputs(choices, command)
@@ -140,7 +145,7 @@ def _input(text: str, command: Command) -> int | None:
     return 0
 
 
-def _speaker(choices: Choices) -> Any:
+def _speaker(choices: Choices) -> Callable[[str], None]:
     def say(text: str) -> None:
         if "_quiet" not in choices.fields:
             print(f"rota: {safe(text)}", file=sys.stderr)
@@ -148,13 +153,13 @@ def _speaker(choices: Choices) -> Any:
     return say
 
 
-def _conclude(console: Console) -> int:
+def _conclude(console: Console, in_full: Callable[[str], str]) -> int:
     for (node, what), ranks in list(console.complaints.items())[:MAX_COMPLAINTS]:
         if ranks and not console.is_broken:
             listed = parse_indices(",".join(map(str, ranks))).format((0, len(ranks)))
             complain("error", f"{node}: {'task' if len(ranks) == 1 else 'tasks'} {listed}: {what}")
         elif not ranks:
-            complain("error", what)
+            complain("error", in_full(what))
     return 128 + signal.SIGPIPE if console.is_broken else console.exit_code
 
 
@@ -188,7 +193,8 @@ def alloc(arguments: list[str]) -> int:
         either: list[asyncio.Future[Any]] = [waiting, ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not waiting.done():
-            complain("error", f"job {job['id']} is over: {ended.result()}")
+            cause = explain(client, job["id"], ended.result())
+            complain("error", f"job {job['id']} is over: {cause}")
             child.send_signal(signal.SIGTERM if words else signal.SIGHUP)
         status = await waiting
         say(f"giving back job {job['id']}")

@@ -23,7 +23,7 @@ from rota.engine.streams import FilePart
 from rota.errors import Forbidden, Refusal, RotaError, Unavailable
 from rota.events import requests as rq
 from rota.events.log import Log
-from rota.gateway import cluster, configs, jobs
+from rota.gateway import cluster, configs, jobs, producers
 from rota.gateway.callers import Caller, Callers
 from rota.gateway.objects import JobObject, moment
 from rota.gateway.reader import NotFound, Reader
@@ -45,7 +45,7 @@ _decode_requests = msgspec.json.Decoder(
     Annotated[list[rq.AnyRequest], msgspec.Meta(max_length=MAX_REQUESTS_PER_CALL)]
 ).decode
 _TOO_LARGE = f"a request may have {MAX_BODY_BYTES} bytes"
-_CHANGE_TOKENS = (rq.IssueToken, rq.RevokeToken, rq.RemoveNodes)
+_CHANGE_TOKENS = (rq.IssueToken, rq.RevokeToken, rq.RemoveNodes, rq.AddProducer, rq.RemoveProducer)
 
 Handler = Callable[[Caller, web.Request], Awaitable[Any]]
 
@@ -53,7 +53,7 @@ Handler = Callable[[Caller, web.Request], Awaitable[Any]]
 class Api:
     def __init__(self, home: Home, address: str, log: Log, views: ViewStore) -> None:
         loop = asyncio.get_running_loop()
-        self._home, self._address = home, address
+        self._home, self._address, self._log = home, address, log
         self.reader = Reader(log, views, lambda: loop.call_soon_threadsafe(self._note_change))
         find_leader = partial(asyncio.to_thread, cluster.leader_address, self.reader)
         self.uplink = Uplink(home.controller_socket, find_leader)
@@ -78,6 +78,7 @@ class Api:
             "GET /v1/status": self._status,
             "GET /v1/me": self._me,
             "GET /v1/tokens": self._tokens,
+            "GET /v1/producers": self._producers,
             "GET /v1/leader": question(cluster.leader_address),
             "GET /v1/nodes": question(cluster.nodes),
             "GET /v1/topology": question(cluster.topology),
@@ -182,6 +183,10 @@ class Api:
             raise Forbidden(
                 "a token cannot issue another; do that on one of the cluster's machines"
             )
+        for each in requests:
+            if isinstance(each, rq.AddProducer):
+                state = await self.callers.state()
+                await asyncio.to_thread(producers.open_topic, self._log, state, caller.user, each)
         replies = await self.uplink.call(caller, requests, WRITE_TIMEOUT_S)
         self.reader.require(replies[-1].seq if replies else 0)
         for each, reply in zip(requests, replies, strict=True):
@@ -227,6 +232,8 @@ class Api:
         )
         if caller.user not in (user, "root"):
             raise Forbidden(f"the output of job {request.match_info['job']} is {user}'s alone")
+        if (known := (await self.callers.state()).nodes.get(node)) and known.lost:
+            raise Unavailable(f"node {node} is down")
         async with self.callers.turns[f"{caller.user}: file"]:
             part: FilePart = await self.switchboard.read(node, user, path, int(offset))
         if part.error:
@@ -259,6 +266,9 @@ class Api:
             for each in list(state.tokens.values())
             if sees_all or (each.kind, each.subject) == ("user", caller.user)
         ]
+
+    async def _producers(self, caller: Caller, request: web.Request) -> list[dict[str, Any]]:
+        return producers.listing(self._log, await self.callers.state())
 
     async def _status(self, caller: Caller, request: web.Request) -> Any:
         inspection: rq.Reply | str

@@ -20,7 +20,7 @@ from rota.engine.streams import (
 )
 from rota.errors import Unavailable
 
-READ_TIMEOUT_S = 20
+READ_TIMEOUT_S = 8
 MAX_UNSENT_BYTES = 64 * 2**20
 MAX_RETURNED_BYTES = 64 * 2**20
 

@@ -178,6 +178,7 @@ _ACTED_ON = (
 OWN_OPTIONS = {
     "json": Option("json", "", "", _set("_json")),
     "request-id": Option("request-id", "", "ID", _to("_request_id")),
+    "webhook": Option("webhook", "", "URL", _to("webhook")),
     "throttle": Option(
         "throttle",
         "",
@@ -232,7 +233,7 @@ SALLOC = _derived(
 SRUN = _derived(
     _BATCH_ONLY,
     """
-    bcast? compress? cpu-bind= disable-status/X epilog= immediate/I? mpi= multi-prog preserve-env/E
+    bcast? compress? cpu-bind= disable-status/X epilog= immediate/I? multi-prog preserve-env/E
     prolog= quit-on-interrupt relative/r= task-epilog= task-prolog= test-only threads/T= wait/W=
     x11?
     """,
@@ -241,6 +242,7 @@ SRUN = _derived(
     Option("unbuffered", "u", "", _set("_unbuffered")),
     Option("pty", "", "", _set("_pty")),
     Option("exact", "", "", _set("_exact")),
+    Option("mpi", "", "none", _one_of("_mpi", none=True)),
     Option("overlap", "", "", _set("_overlap")),
     Option("kill-on-bad-exit", "K", "[=0|1]", _kill_on_bad_exit),
 )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from rota.errors import RotaError
+from rota.rlimits import own_limits
 from rota.sbatch.options import Fields
 from rota.sbatch.parser import BadOption, Choices
 from rota.sbatch.script import Script
@@ -47,6 +48,7 @@ class Submission:
             "script": _base64(content),
             "arguments": _base64(block(map(os.fsencode, operands[1:]), "arguments")),
             "environment": _base64(block(environment, "environment")),
+            "limits": own_limits(),
         }
 
 
@@ -91,7 +93,8 @@ def exported(text: str) -> list[bytes]:
     ):
         if has_value or name in os.environb:
             variables[name] = value if has_value else os.environb[name]
-    variables.pop(b"ROTA_TOKEN", None)  # A job has no need of it, so it is not stored.
+    for secret in (b"ROTA_TOKEN", b"ROTA_REDIS_URL"):  # A job needs neither.
+        variables.pop(secret, None)
     return [name + b"=" + value for name, value in variables.items()]
 
 

@@ -11,6 +11,7 @@ from rota.engine.net.hello import MAX_HELLO_BYTES, Hello, Welcome, dial
 from rota.engine.net.wire import Link
 from rota.engine.streams import (
     MAX_WINDOW_BYTES,
+    STOPPED,
     Absent,
     Attach,
     Command,
@@ -180,3 +181,11 @@ class Attachment:
                     raise RotaError(f"job {self._job} is {job['state']}: {cause}")
                 was_over = is_over
                 doubt_s = DOUBT_AFTER_S if is_over else min(2 * doubt_s, MAX_DOUBT_S)
+
+
+def explain(client: Client, job: str, cause: str) -> str:
+    """A node's last word, with what the cluster knows besides."""
+    with suppress(RotaError):
+        if cause == STOPPED and (error := client.about(job, "?brief")["error"]):
+            return f"{cause}: {error}"
+    return cause

@@ -6,7 +6,7 @@ from rota.engine.decide.tokens import MAX_TOKENS_PER_SUBJECT
 from rota.errors import Refusal
 from rota.events import requests as rq
 from rota.events.config import Config
-from rota.events.model import Reservation, Token
+from rota.events.model import Producer, Reservation, Token
 from tests.core.harness import HOUR, Cluster, at
 
 USERS = ["bob", "olga", "adam", "root"]
@@ -25,6 +25,7 @@ def cluster():
         cluster.submit("alice", nodelist="n1", **options)
     cluster.do(rq.IssueToken(token(1)), "alice")
     cluster.reserve("r", "n2", start=HOUR)
+    cluster.do(rq.AddProducer(Producer("p", ("alice",))))
     cluster.disconnect("n2")
     return cluster
 
@@ -40,7 +41,9 @@ RIGHTS = [
     (rq.Update(PENDING, {"stdout": "/home/alice/.bashrc"}), None),
     (rq.Update(PENDING, {"directory": "/tmp"}), None),
     (rq.StartStep(RUNNING, "sh", request_id="r"), None),
-    (rq.Schedule(), "olga"),
+    (rq.Schedule(), "bob"),
+    (rq.AddProducer(Producer("q", ("alice",))), "adam"),
+    (rq.RemoveProducer("p"), "adam"),
     (rq.DrainNodes("n1", "why"), "olga"),
     (rq.ResumeNodes("n1"), "olga"),
     (rq.CreateReservation(Reservation("s", at(9 * HOUR), 60, users=("bob",)), "n2"), "olga"),

@@ -59,6 +59,7 @@ def test_a_job_over_its_memory_ends_out_of_memory(node, command):
     job = node.wait(node.submit(command.replace("{}", HOG.format(60)), memory))
     assert (job["state"], job["reason"]) == ("OUT_OF_MEMORY", "OutOfMemory")
     assert job["peak_memory_mib"] >= 100
+    assert node.read(job["stdout"]).endswith("DUE TO MEMORY LIMIT ***\n")
 
 
 def test_a_job_that_names_no_memory_is_not_killed_unless_the_site_sets_a_default(node):

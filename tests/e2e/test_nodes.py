@@ -160,6 +160,7 @@ def test_a_job_can_be_cancelled_while_its_prolog_hangs(head):
     job = head.up(config=f"{QUICK_KILL}[scripts]\nprolog = 'sleep 60'").submit("touch ran")
     head.run("cancel", job)
     assert (head.wait(job)["state"], *head.node_states().values()) == ("CANCELLED", "idle")
+    assert head.show(job)["exit_code"] is None
 
 
 def test_a_node_is_closed_while_its_health_check_fails(head):
@@ -198,6 +199,7 @@ def small_disk(as_root, head):
     (path := Path(head.machine("n2").home.path)).mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=40M,mode=700", "spool", path], check=True)
     yield path
+    head.machine("n2").__exit__()
     subprocess.run(["umount", "--lazy", path], check=True)
 
 

@@ -124,6 +124,22 @@ def test_tasks_that_share_a_file_lose_no_line(pair):
     assert not (pair.work / "never").exists()
 
 
+def test_one_step_can_be_cancelled_and_limits_are_passed_on(pair):
+    job = pair.submit("ulimit -Sn 500; rota run sh -c 'ulimit -Sn; sleep 60'; echo $?")
+    eventually(lambda: pair.read(f"slurm-{job}.out") == "500\n")
+    assert "no open step 1" in pair.fails("cancel", f"{job}.1")
+    pair.run("cancel", f"{job}.0")
+    assert pair.wait(job)["state"] == "COMPLETED"
+    assert pair.read(f"slurm-{job}.out").endswith("137\n")
+    job = pair.submit("ulimit -Ss 4321; rota submit -o stack --wait --wrap 'ulimit -Ss'", "--wait")
+    assert pair.read("stack") == "4321\n"
+
+
+def test_closed_streams_do_no_harm(pair):
+    job = pair.submit("rota run echo lost >&- && rota run cat <&-", "--wait")
+    assert pair.read(f"slurm-{job}.out") == ""
+
+
 def test_a_huge_name_in_an_error_harms_nobody(pair):
     job = pair.submit("true", "-J", "x" * 4000, "-o", "%x" * 2000)
     assert pair.wait(job)["error"].endswith("File name too long")
@@ -133,7 +149,7 @@ def test_a_huge_name_in_an_error_harms_nobody(pair):
 def test_what_cannot_run_is_named(pair):
     assert "cannot run nonesuch" in pair.fails("run", "nonesuch", status=2)
     assert "never run" in pair.fails("run", "-N3", "true")
-    assert "--mpi is not supported" in pair.fails("run", "--mpi=pmix", "true")
+    assert "expected none" in pair.fails("run", "--mpi=pmix", "true", status=255)
     assert "not running" in pair.fails("run", "true", env={"SLURM_JOB_ID": last_job(pair)["id"]})
     assert "name a program" in pair.fails("run", "-n1", status=255)
 
@@ -189,6 +205,7 @@ def test_a_cancelled_job_ends_its_caller_and_an_interrupted_caller_its_queued_jo
     pair.run("cancel", "--all")
     assert caller.wait() == 143
     assert "the job was stopped" in caller.stderr.read()
+    assert pair.wait(pair.json("queue", "--all")[-2]["id"])["exit_code"] == 143
 
 
 def test_a_terminal_has_its_size_its_keys_and_its_modes_back(pair):

@@ -9,11 +9,12 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 
 from rota.errors import RotaError
-from rota.events.log import Reader, Writer
+from rota.events.log import Mailbox, Reader, Writer
 from rota.events.log.kafka import acls
 from rota.events.log.kafka.brokers import Brokers, BrokersPool
 from rota.events.log.kafka.connection import Connection, Denied
 from rota.events.log.kafka.election import Candidacy
+from rota.events.log.kafka.mailbox import KafkaMailbox
 from rota.events.log.kafka.payloads import PayloadFinder
 from rota.events.log.kafka.reader import KafkaReader
 from rota.events.log.kafka.snapshots import SnapshotStore
@@ -35,13 +36,24 @@ class KafkaLog:
                     raise Denied(f"{connection} denies {connection.who} {', '.join(lacking)}")
             except Denied as denial:
                 raise acls.with_fix(denial, connection, cluster) from None
-        self._connection = connection
+        self._connection, self._cluster = connection, cluster
         self._pool = BrokersPool(connection)
         self._payloads = PayloadFinder(self._pool, self._topics)
 
     @property
     def identity(self) -> str:
         return str(self._topics.events.id)
+
+    @property
+    def client_settings(self) -> dict[str, str]:
+        connection = self._connection
+        settings = {
+            "bootstrap.servers": connection.bootstrap,
+            "security.protocol": connection.protocol,
+        }
+        return settings | (
+            {"sasl.mechanism": connection.login.mechanism} if connection.login else {}
+        )
 
     def lead(self, candidate: str, give_up: threading.Event) -> Writer | None:
         if give_up.is_set():
@@ -57,6 +69,9 @@ class KafkaLog:
 
     def reader(self, after_seq: int) -> Reader:
         return KafkaReader(self._connection, self._topics, after_seq)
+
+    def mailbox(self, producer: str, interrupt: threading.Event) -> Mailbox:
+        return KafkaMailbox(self._connection, f"{self._cluster}.requests.{producer}", interrupt)
 
     def read_payloads(self, job_ids: Collection[int]) -> dict[int, bytes]:
         return self._payloads.read(job_ids)

@@ -6,6 +6,7 @@ Offsets have gaps: commit markers, aborted transactions and compacted records al
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kafka import errors
@@ -30,6 +31,17 @@ RANK_HEADER = "after"
 
 class OffsetGone(LogError):
     """The partition does not have the offset, or no longer."""
+
+
+class UnreadableRecords(LogError):
+    """The rest of a batch, from a record that the driver cannot parse."""
+
+    def __init__(self, before: list[Record], offsets: range) -> None:
+        super().__init__(
+            f"the record at offset {offsets.start}, and so the rest of its batch, cannot be parsed:"
+            " is a header's name not UTF-8?"
+        )
+        self.before, self.offsets = before, offsets
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +73,11 @@ class Partition:
             return range(start, end)
 
         return self._brokers.retry(attempt, patience_s)
+
+    def bounds(self) -> range:
+        """The offsets that it has, committed or not."""
+        end = partial(self._offset, OffsetSpec.LATEST, IsolationLevel.READ_UNCOMMITTED)
+        return self._brokers.retry(lambda: range(self._offset(OffsetSpec.EARLIEST), end()))
 
     def read(self, offset: int, max_bytes: int = RUN_BYTES, wait_s: float | None = None) -> Run:
         """Records from `offset` on. At the end of the partition, waits up to `wait_s` for one."""
@@ -231,6 +248,10 @@ def _committed(answer: Any, offset: int) -> Run:
             if any(marker.abort for marker in batch):
                 aborting.discard(batch.producer_id)
         elif not (batch.is_transactional and batch.producer_id in aborting):
-            records.extend(batch)
+            try:
+                records.extend(batch)
+            except errors.CorruptRecordError as error:
+                first = max(batch.base_offset, records[-1].offset + 1 if records else 0)
+                raise UnreadableRecords(records, range(first, batch.next_offset)) from error
         offset = batch.next_offset
     return Run(records, offset)

@@ -39,6 +39,13 @@ PLANS = {
     # Kafka frees disk by whole segments.
     "snapshots": Plan(2, KEEP_FOR_EVER | CLEAN_ELECTIONS, {"segment.bytes": str(64 * 2**20)}),
 }
+# Rota deletes what it has taken. The broker unpacks what a producer has compressed, within its
+# limit on a batch, so Rota needs no codec and meets no record that swells.
+REQUESTS = Plan(
+    1,
+    KEEP_FOR_EVER | CLEAN_ELECTIONS | {"compression.type": "uncompressed"},
+    {"segment.ms": str(PAYLOAD_SEGMENT_MS), "segment.bytes": str(64 * 2**20)},
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +73,10 @@ def open_topics(brokers: Brokers, cluster: str) -> Topics:
     found = brokers.retry(lambda: _open(brokers, plans))
     events, payloads, snapshots = (Topic(name, found[name]) for name in plans)
     return Topics(events, payloads, snapshots, f"{cluster}.controller")
+
+
+def open_request_topic(brokers: Brokers, name: str) -> Topic:
+    return Topic(name, brokers.retry(lambda: _open(brokers, {name: REQUESTS}))[name])
 
 
 def _open(brokers: Brokers, plans: Mapping[str, Plan]) -> dict[str, UUID]:

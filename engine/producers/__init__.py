@@ -1,0 +1,1 @@
+"""From the records of a request topic to requests."""
