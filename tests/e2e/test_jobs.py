@@ -147,7 +147,8 @@ def test_time_limit_sends_term_and_then_kill(cluster):
     polite = cluster.send("trap 'echo term; exit 0' TERM; sleep 60 & wait", time_limit_s=1)
     stubborn = cluster.send("trap '' TERM; sleep 60", time_limit_s=1)
     assert [cluster.wait(polite)[key] for key in ("state", "exit_code")] == ["TIMEOUT", 0]
-    assert cluster.read(f"slurm-{polite}.out") == "term\n"
+    said, note = cluster.read(f"slurm-{polite}.out").splitlines()
+    assert (said, note[-21:]) == ("term", "DUE TO TIME LIMIT ***")
     assert [cluster.wait(stubborn)[key] for key in ("state", "signal")] == ["TIMEOUT", 9]
 
 
@@ -220,7 +221,8 @@ def test_requeue_from_inside_and_after_the_end(cluster):
     assert [cluster.wait(job)[key] for key in ("state", "attempt")] == ["COMPLETED", 2]
     cluster.run("requeue", job)
     assert cluster.wait(job)["attempt"] == 3
-    assert cluster.read(f"slurm-{job}.out").split() == ["run", "run1", "run2"]
+    lines = cluster.read(f"slurm-{job}.out").splitlines()
+    assert [line for line in lines if "CANCELLED AT" not in line] == ["run", "run1", "run2"]
     assert "--no-requeue" in cluster.fails("requeue", cluster.submit("true", "--no-requeue"))
 
 
