@@ -38,6 +38,8 @@ class Capacity:
         """Those of them that run no epilog."""
         self.open = 0
         """Those of them that also have a free CPU."""
+        self.in_use = 0
+        """Nodes that have a job. Only a topology needs it."""
         self.runs_on: list[dict[int, tuple[Run, int]]] = [{} for _ in site.capacity]
         """For each node or pool, by task id: the run and what it holds there."""
         self.running: Counter[tuple[str, str]] = Counter()
@@ -176,6 +178,8 @@ class Capacity:
             self.open |= 1 << node
         else:
             self.open &= ~(1 << node)
+        if site.topology.guides_placement:
+            self.in_use = self.in_use & ~(1 << node) | bool(self.runs_on[node]) << node
         self._outdated.add(node)
 
     def begin_pass(self, now_us: int) -> None:

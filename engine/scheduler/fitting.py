@@ -53,7 +53,12 @@ def _start_for(
     is_unlimited = duration_us == UNLIMITED_US and candidate.may_be_unlimited
     limit_s = None if is_unlimited else duration_us // SECOND_US
     if power is None:
-        parts = cycle.place_now(entry, duration_us, nodes, cycle.room_for(duration_us))
+        room_on, parts = cycle.room_for(duration_us), None
+        # It spoils no leaf or block there, and on an idle cluster those are few to compare.
+        if candidate.shape.layout.max_nodes == 1 and (begun := nodes & cycle.capacity.in_use):
+            lightest = next(each for each in cycle.site.lightest if each & nodes)
+            parts = cycle.place_now(entry, duration_us, begun & lightest, room_on)
+        parts = parts or cycle.place_now(entry, duration_us, nodes, room_on)
         return Start(entry, parts, limit_s) if parts else None
     place = partial(cycle.place_now, entry, duration_us)
     found = cycle.crowding.find(power, candidate.shape, nodes, cycle.now_us + duration_us, place)

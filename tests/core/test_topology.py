@@ -50,6 +50,12 @@ def test_the_tightest_leaf_is_taken_so_that_whole_ones_stay_free():
     assert numbers(wired(8, busy=[4, 5], switches=TOP), min_nodes=1) == [6]
 
 
+def test_a_job_on_one_node_joins_others_before_it_takes_an_idle_node():
+    cluster = wired(8, busy=[4, 5], cpus=2, switches=TOP)
+    cluster.submit(nodelist="n1")
+    assert numbers(cluster, tasks=1) == [1]
+
+
 def test_a_tree_address():
     cluster = wired(9, switches=TOP)
     assert address(cluster, "n5") == ("top.s1.n5", "switch.switch.node")
