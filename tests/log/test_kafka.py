@@ -7,7 +7,7 @@ from contextlib import closing
 from operator import attrgetter
 
 import pytest
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from rota.errors import RotaError
@@ -41,14 +41,8 @@ def admin(kafka):
 
 def before_commit(leader, fault):
     """Run `fault` when the records are at the broker and only the commit is left to send."""
-    manager = leader._producer._transaction_manager
-    begin_commit = manager.begin_commit
-
-    def begin_after_fault():
-        fault()
-        return begin_commit()
-
-    manager.begin_commit = begin_after_fault
+    end = leader._producer._end
+    leader._producer._end = lambda: (fault(), end())
 
 
 def configure(admin, topic, settings):
@@ -213,18 +207,34 @@ def test_an_idle_leader_learns_that_its_name_was_taken(store):
     second.append(1, [b"not evicted by the first one's leaving"], {})
 
 
-def test_a_rejected_batch_is_not_passed_off_as_committed(store, cluster):
+def test_a_rejected_batch_is_not_passed_off_as_committed(store):
     """The stock producer answers this error by raising its epoch, and then reports a commit."""
     leader = store.lead()
     leader.append(1, [b"kept"], {})
-    manager = leader._producer._transaction_manager
-    epoch = manager.producer_id_and_epoch.epoch
-    manager.set_sequence_number(TopicPartition(f"{cluster}.events", 0), 1000)
+    leader._producer._sequences[leader._topics.events] = 1000
     with pytest.raises(LogError, match="OutOfOrderSequence"):
         leader.append(2, [b"lost"], {})
-    assert manager.has_fatal_error()
-    assert manager.producer_id_and_epoch.epoch == epoch
+    assert not leader.is_leading()
     assert drained(store.open()) == [b"kept"]
+
+
+def test_a_batch_or_a_commit_whose_answer_was_lost_is_repeated_and_stored_once(store):
+    leader, answered = store.lead(), set()
+    send = leader._brokers.send
+
+    def losing_each_first_answer(request, *arguments):
+        answer, kind = send(request, *arguments), type(request).__name__
+        if kind not in answered:
+            answered.add(kind)
+            raise errors.KafkaConnectionError("lost")
+        return answer
+
+    leader._brokers.send = losing_each_first_answer
+    events = [event.ljust(producer.BATCH_BYTES // 2) for event in numbered(1, 5)]
+    leader.append(1, events, {1: b"script"})
+    leader.append(6, [b"next"], {})
+    assert {"AddPartitionsToTxnRequest", "ProduceRequest", "EndTxnRequest"} <= answered
+    assert drained(store.open()) == [*events, b"next"]
 
 
 def test_events_are_not_committed_without_their_payload(store, admin, cluster):
@@ -292,7 +302,7 @@ def test_a_broker_killed_in_mid_commit_fails_calls_until_it_is_back(
     before_commit(patient, lambda: (kafka.kill(), time.sleep(0.2), dead.set()))
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(producer, "COMMIT_TIMEOUT_S", 120)
+            patch.setattr(producer, "PATIENCE_S", 120)
             committing = in_background(patient.append, 1, [b"delayed"], {})
             assert dead.wait(20)
             time.sleep(3 * producer.BRISK_S)

@@ -60,7 +60,7 @@ class Partition:
         """Offsets that cover everything committed so far, and no transaction still open."""
 
         def attempt() -> range:
-            self._leader(refresh=True)
+            self.leader(refresh=True)
             start = self._offset(OffsetSpec.EARLIEST)
             written = self._offset(OffsetSpec.LATEST, IsolationLevel.READ_UNCOMMITTED)
             end = self._offset(OffsetSpec.LATEST)
@@ -140,7 +140,7 @@ class Partition:
             request = ProduceRequest(
                 acks=-1, timeout_ms=TIMEOUT_MS, topic_data=topics, max_version=9
             )
-            return self._brokers.send(request, self._leader()).responses[0].partition_responses[0]
+            return self._brokers.send(request, self.leader()).responses[0].partition_responses[0]
 
         return int(self._checked(ask).base_offset)
 
@@ -148,7 +148,7 @@ class Partition:
         def ask() -> Any:
             topics = [(self._topic.name, [(self._index, offset)])]
             request = DeleteRecordsRequest(topics=topics, timeout_ms=TIMEOUT_MS)
-            return self._brokers.send(request, self._leader()).topics[0].partitions[0]
+            return self._brokers.send(request, self.leader()).topics[0].partitions[0]
 
         self._checked(ask)
 
@@ -190,7 +190,7 @@ class Partition:
             min_version=13,
             max_version=13,
         )
-        response = self._brokers.send(request, self._leader(), wait_s)
+        response = self._brokers.send(request, self.leader(), wait_s)
         check(response.error_code, self._topic.name)
         if not response.responses:
             raise errors.ThrottlingQuotaExceededError(self._topic.name)
@@ -206,7 +206,7 @@ class Partition:
             topics=[(self._topic.name, [wanted])],
             max_version=7,
         )
-        answer = self._brokers.send(request, self._leader()).topics[0].partitions[0]
+        answer = self._brokers.send(request, self.leader()).topics[0].partitions[0]
         check(answer.error_code, self._topic.name)
         return int(answer.offset)
 
@@ -217,7 +217,7 @@ class Partition:
         check(state.error_code, transactional_id)
         return bool(state.transaction_state == "Ongoing")
 
-    def _leader(self, refresh: bool = False) -> int:
+    def leader(self, refresh: bool = False) -> int:
         topic = self._brokers.topic(self._topic.name, refresh)
         check(topic.error_code, self._topic.name)
         if topic.topic_id != self._topic.id:
