@@ -51,7 +51,11 @@ def main():
     print("| Encoding | Submissions/s, until shown | A user's submission, p50 | Longest |")
     print("|---" * 4 + "|")
     with tempfile.TemporaryDirectory() as directory, servers.servers(Path(directory)) as stores:
-        for name, encode in (("JSON", as_json), ("Avro", as_single_object)):
+        for name, encode in (
+            ("JSON", as_json),
+            ("Avro", as_single_object),
+            ("Avro-distinct", lambda **each: as_single_object(name=each["request_id"], **each)),
+        ):
             with Cluster(Path(directory, name), *stores) as cluster:
                 cluster.up().run(
                     "node", "drain", *cluster.nodes(), "--reason", "only intake is timed"

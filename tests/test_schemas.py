@@ -1,17 +1,19 @@
 """The `.avsc` files are the public contract."""
 
 import json
+import random
 from io import BytesIO
 from pathlib import Path
 
 import fastavro
+import msgspec
 import pytest
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from rota.events.avro import PUBLIC_TYPES, schema_text
 from rota.events.codec import decode, encode
-from rota.events.model import JobState
-from rota.events.types import JobCompleted
+from rota.events.model import Demand, JobSpec, JobState
+from rota.events.types import JobCompleted, JobSubmitted
 from rota.projections.replay import DamagedLog, decode_next
 
 SCHEMAS = Path(__file__).parents[1] / "schemas"
@@ -44,3 +46,15 @@ def test_a_record_that_is_cut_or_extended_is_refused():
 def test_a_reader_stops_at_a_gap():
     with pytest.raises(DamagedLog, match="event 12 follows event 10"):
         decode_next(encode(EVENT), 10)
+
+
+def test_a_submission_has_the_same_bytes_whatever_came_before_it():
+    schema = json.loads((SCHEMAS / "JobSubmitted.avsc").read_text())
+    specs = [JobSpec("a", "/"), JobSpec("a", "/", Demand(tasks=2)), JobSpec("ab", "/", nice=1)]
+    records = []
+    for number, spec in enumerate(random.Random(0).choices(specs, k=50)):
+        event = JobSubmitted(number, "ann", spec, seq=number)
+        fastavro.schemaless_writer(whole := BytesIO(), schema, msgspec.to_builtins(event))
+        records.append((event, encode(event)))
+        assert records[-1][1][10:] == whole.getvalue()
+    assert all(decode(record) == event for event, record in records)
