@@ -74,6 +74,13 @@ def stale_year(path: str, table: HolidayTable, today: date) -> str | None:
     return None
 
 
+def lacking_hours(calendar: CalendarConfig, table: HolidayTable) -> str | None:
+    has_rule = calendar.max_prime_s is not None or calendar.small_max_prime_s is not None
+    if (has_rule or calendar.prime_drain) and not (calendar.prime_time or table.prime):
+        return f"{calendar.holidays_file} has no prime hours to cap; set calendar.prime_time"
+    return None
+
+
 def _read(path: str) -> str:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # A pipe would block the reader.

@@ -71,8 +71,9 @@ class SiteFiles:
                 self._seen[field] = value
                 self._note(field, None)
             except (RotaError, OSError) as error:
-                self._note(field, f"{error}; what was last read stays in force")
+                self._note(field, f"{error}; what was last read, if anything, stays in force")
         self._note("year", almanac.stale_year(calendar.holidays_file, found.holidays, date.today()))
+        self._note("hours", almanac.lacking_hours(calendar, found.holidays))
         if found != known:
             await self._accept(partial(self._core.note_almanac, found))
 

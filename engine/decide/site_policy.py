@@ -1,6 +1,9 @@
 """What makes the limits, topology, preemption, calendar and partitions' roles valid."""
 
 import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from difflib import get_close_matches
 
 from rota.engine.scheduler.cpu_sets import CpuSets
 from rota.engine.scheduler.hours.prime import prime_time
@@ -10,11 +13,18 @@ from rota.engine.scheduler.site import destinations
 from rota.engine.scheduler.topology import build_topology
 from rota.engine.syntax import hostlist, unknown
 from rota.engine.syntax.amounts import is_gpu
-from rota.engine.syntax.selectors import Groups
+from rota.engine.syntax.selectors import ALL, Groups
 from rota.engine.syntax.times import parse_instant
 from rota.errors import Refusal
-from rota.events.config import CalendarConfig, Config, HolidayTable, PartitionConfig
+from rota.events.config import (
+    CalendarConfig,
+    Config,
+    HolidayTable,
+    PartitionConfig,
+    PreemptionConfig,
+)
 from rota.events.model import CPUS, GPU, MEMORY
+from rota.units import parse_mib
 
 _PERCENTAGE = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,2})?) ?%")
 _KEY_OF = {JOBS: "jobs", CPUS: "cpus", MEMORY: "memory_mib", GPU: "gpus"}
@@ -48,6 +58,29 @@ def check_site_policy(config: Config) -> None:
     ):
         if path and not path.startswith("/"):
             raise Refusal("give an absolute path, on the controller's machine", field)
+
+
+def doubts_about(config: Config, nodes: Collection[str], users: Collection[str]) -> Iterator[str]:
+    """What is valid, and yet probably does not do what was meant."""
+    preemption, listed = (
+        config.preemption,
+        {name for each in config.groups.values() for name in each},
+    )
+    if preemption.by == "none" and preemption != PreemptionConfig():
+        yield "preemption is off until `by` is set under [preemption]"
+    for limit in config.limits:
+        for word in (each.lstrip("~") for each in (*limit.users, *limit.per_user)):
+            is_known = word in config.groups or word in listed or word in users or word == ALL
+            if not is_known and (close := get_close_matches(word, config.groups, 1, 0.75)):
+                yield f"limit {limit.name} takes {word} for a user; is group {close[0]} meant?"
+        for word in (each.lstrip("~") for each in (*limit.hosts, *limit.per_host)):
+            is_known = word in config.groups or word.lower() == ALL
+            if (
+                nodes
+                and not is_known
+                and not any(map(nodes.__contains__, hostlist.expand(word, "")))
+            ):
+                yield f"limit {limit.name} names {word}, which is no group or joined node"
 
 
 def _check_words(
@@ -132,6 +165,8 @@ def _check_caps(config: Config, at: int) -> None:
             (share := _PERCENTAGE.fullmatch(cap)) and float(share[1]) <= 100
         ):
             expected = 'a whole number, or a percentage of at most 100 such as "50%"'
+            with suppress(ValueError):
+                expected += f": for {cap} write {parse_mib(cap)}" * (name == MEMORY)
             raise Refusal(f"expected {expected}", f"limits.{at}.{_KEY_OF.get(name, 'resources')}")
 
 

@@ -75,7 +75,7 @@ def _row(cycle: Cycle, job: Job, entry: Entry | None) -> tuple[str, ...]:
     limit_s, nodes, eligible = job.spec.time_limit_s, job.spec.demand.min_nodes or 1, "-"
     if entry:
         candidate = entry.candidate
-        limit_s, nodes = candidate.limit_s, candidate.shape.layout.min_nodes
+        limit_s, nodes = candidate.limit_s, candidate.shape.fewest_nodes
         eligible = since(job.eligible_us) + "*" * (job.eligible_us != job.submitted_us)
         if cycle.ranking.is_starving(job, candidate):
             flags.append("High" if candidate.origin.role == "special" else "Wait")

@@ -8,6 +8,7 @@ from rota.engine.outlook import site_rules
 from rota.engine.outlook.forecast import barriers_to
 from rota.engine.scheduler import wording
 from rota.engine.scheduler.calendar import next_window
+from rota.engine.scheduler.cpu_sets import UNCLAIMED
 from rota.engine.scheduler.cycle import Cycle, Slot, Start
 from rota.engine.scheduler.limits.meters import charges
 from rota.engine.scheduler.placement import place
@@ -110,11 +111,17 @@ def _census(cycle: Cycle, entry: Entry, nodes: int, duration_us: int) -> Iterato
     capped = site_rules.hosts_at_limit(cycle, entry.candidate, usable, cycle.now_us + duration_us)
     for node in members(sum(capped.values())):
         usable, units = usable & ~(1 << node), units - shape.units_in(node, room_on(node))
+    if cycle.preemption.is_on:  # A full host would otherwise be freed for it.
+        end_us = cycle.now_us + duration_us
+        for text, hosts in site_rules.hosts_at_limit(cycle, entry.candidate, full, end_us).items():
+            capped[text] = capped.get(text, 0) | hosts
+        yield from _exemptions(cycle, entry, full)
     refusals |= capped
     if full:
         shortages = [
             _RESOURCE_WORDS.get(name, name) + (f" on {count}" if count < full.bit_count() else "")
             for name, count in lacking.most_common()
+            if name != UNCLAIMED or count > lacking[CPUS]
         ]
         detail = f"short of {wording.listing(shortages)}" if shortages else "in use"
         yield f"{wording.nodes_that(full, 'is full', 'are full')}{_names(cycle, full)}: {detail}"
@@ -130,6 +137,20 @@ def _census(cycle: Cycle, entry: Entry, nodes: int, duration_us: int) -> Iterato
         yield "only " + wording.nodes_that(usable, f"has {room}", f"have {room}")
     elif usable:
         yield from site_rules.topology_obstacles(cycle, entry, usable, duration_us)
+
+
+def _exemptions(cycle: Cycle, entry: Entry, nodes: int) -> Iterator[str]:
+    rules, ends_us = cycle.preemption, {}
+    if power := rules.power(entry.job, entry.candidate):
+        for run, _ in (
+            each for node in members(nodes) for each in cycle.capacity.runs_on[node].values()
+        ):
+            terms = rules.terms(power, cycle.state.jobs[run.job_id], run)
+            if terms and (end_us := rules.exempt_until_us(run, terms)) > cycle.now_us:
+                ends_us[run.label] = end_us
+    if ends_us:
+        when = clock(min(ends_us.values()))
+        yield f"it may start sooner by preempting {wording.listing(ends_us)}, from {when} on"
 
 
 def in_the_way(cycle: Cycle, slot: Slot) -> list[str]:
@@ -155,7 +176,7 @@ def in_the_way(cycle: Cycle, slot: Slot) -> list[str]:
         if vector & wanted and capacity.expected_end_us(run) <= slot.start_us
     }
     promised = (
-        str(other.entry.job.id)
+        other.entry.job.label(other.entry.job.pending)
         for other in cycle.slots
         if other.start_us < slot.start_us
         and other.entry.job is not slot.entry.job

@@ -172,17 +172,12 @@ class Catalogue:
             variants,
         ):
             origin, partition = route
-            shape = self._shape(
-                _demand_in(origin, partition, ask.demand),
-                variant.uses_prefer,
-                _least(origin.max_nodes, partition.max_nodes, qos.max_nodes),
-                variant.reboots,
-                self.site.cpu_sets.resource_of.get(partition.name),
-            )
             preferred = variant != variants[0]
             nodes = self.site.partition_nodes[partition.name]
             if reservation and not reservation.flex:
                 nodes &= self.calendar.nodes[reservation.name]
+            node_cap = _least(origin.max_nodes, partition.max_nodes, qos.max_nodes)
+            shape = self._shape_in(route, ask.demand, variant, node_cap, nodes)
             limit_s = ask.time_limit_s
             if limit_s is None:
                 limit_s = _least(
@@ -211,6 +206,26 @@ class Catalogue:
                     each for each in obstacles if each not in options.obstacles
                 )
         return options
+
+    def _shape_in(
+        self,
+        route: tuple[PartitionConfig, PartitionConfig],
+        demand: Demand,
+        variant: _Variant,
+        node_cap: int | None,
+        nodes: int,
+    ) -> Shape:
+        """A job that can be small by the calendar's measure never spreads beyond that."""
+        demand, cpu_set = (
+            _demand_in(*route, demand),
+            self.site.cpu_sets.resource_of.get(route[1].name),
+        )
+        shape = self._shape(demand, variant.uses_prefer, node_cap, variant.reboots, cpu_set)
+        small = self.site.config.calendar.small_job_nodes
+        if shape.layout.min_nodes <= small < shape.layout.max_nodes:
+            compact = self._shape(demand, variant.uses_prefer, small, variant.reboots, cpu_set)
+            return compact if self.fits_idle(compact, nodes) else shape
+        return shape
 
     def _routes(self, ask: Ask) -> list[tuple[PartitionConfig, PartitionConfig]]:
         """From where it was submitted to where it may run."""

@@ -14,7 +14,7 @@ from rota.engine.syntax.cpu_sets import parse_cpu_set
 from rota.errors import Refusal
 from rota.events.config import Config, PartitionConfig
 
-_UNCLAIMED = "CPUs outside the partitions' sets"
+UNCLAIMED = "CPUs outside the partitions' sets"
 
 
 class CpuSets:
@@ -28,7 +28,7 @@ class CpuSets:
         """By partition. Dedicated time belongs to its jobs alone, so they keep off no set."""
         for partition in config.partitions if self._claims else ():
             if partition.role != "dedicated":
-                self.resource_of.setdefault(partition.name, _UNCLAIMED)
+                self.resource_of.setdefault(partition.name, UNCLAIMED)
 
     def check(self) -> None:
         compared = [claim for claim in self._claims if claim.partition.role != "dedicated"]
@@ -49,7 +49,7 @@ class CpuSets:
             sets[claim.resource] = claim.cpus & present if claim.covers(host) else 0
             if claim.partition.role != "dedicated":
                 unclaimed &= ~sets[claim.resource]
-        return sets | {_UNCLAIMED: unclaimed}
+        return sets | {UNCLAIMED: unclaimed}
 
     def choose(
         self, resource: str, host: str, cpus: int, count: int | None, busy: Iterable[int]

@@ -29,7 +29,7 @@ class SizeCaps(NamedTuple):
 def size_caps(calendar: CalendarConfig, shape: Shape) -> SizeCaps:
     """A cap on the whole time limit takes the place of the cap on prime time."""
     time_s, prime_s = calendar.large_max_time_s, calendar.max_prime_s
-    if shape.fewest_nodes <= calendar.small_job_nodes:
+    if shape.layout.max_nodes <= calendar.small_job_nodes:
         time_s = calendar.small_max_time_s
         prime_s = prime_s if calendar.small_max_prime_s is None else calendar.small_max_prime_s
     return SizeCaps(time_s, None if time_s else prime_s)

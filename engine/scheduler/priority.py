@@ -85,7 +85,7 @@ class Ranking:
         if candidate.origin.role == "special":
             return _SPECIAL, _largest_first(candidate)
         if self.is_starving(job, candidate):
-            return standing + _STARVING, (-candidate.shape.layout.min_nodes, job.eligible_us)
+            return standing + _STARVING, (-candidate.shape.fewest_nodes, job.eligible_us)
         by_arrival = partition.role == "dedicated"
         if self._weights.order == "multifactor":
             return standing, 0 if by_arrival else -self.priority(job, candidate, initial)
@@ -114,7 +114,7 @@ class Ranking:
         return None if self.is_starving(job, candidate) else self._by_prime_time(candidate)
 
     def _by_prime_time(self, candidate: Candidate) -> Key:
-        length, width = candidate.limit_s or NEVER, -candidate.shape.layout.min_nodes
+        length, width = candidate.limit_s or NEVER, -candidate.shape.fewest_nodes
         return (length, width) if self._is_prime else (width, length)
 
     def _age(self, job: Job) -> int:
@@ -142,4 +142,4 @@ def _cpus(candidate: Candidate) -> int:
 
 
 def _largest_first(candidate: Candidate) -> Key:
-    return -candidate.shape.layout.min_nodes, -_cpus(candidate)
+    return -candidate.shape.fewest_nodes, -_cpus(candidate)

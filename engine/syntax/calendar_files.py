@@ -20,6 +20,8 @@ _FORMATS = ("%m/%d/%Y %H:%M", "%m/%d/%y %H:%M", "%Y-%m-%d %H:%M")
 
 
 def parse_holidays(text: str, source: str) -> HolidayTable:
+    if not text.strip():  # As a failed `generate > FILE` leaves it.
+        raise RotaError(f"{source} is empty; for no holidays, put a comment in it")
     year = None
     days: set[int] = set()
     hours: dict[int, tuple[int, int]] = {}

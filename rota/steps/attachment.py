@@ -186,6 +186,9 @@ class Attachment:
 def explain(client: Client, job: str, cause: str) -> str:
     """A node's last word, with what the cluster knows besides."""
     with suppress(RotaError):
-        if cause == STOPPED and (error := client.about(job, "?brief")["error"]):
+        found = client.about(job, "?brief") if cause == STOPPED else {}
+        if error := found.get("error") or (
+            found.get("reason") == "Preempted" and "it was preempted"
+        ):
             return f"{cause}: {error}"
     return cause

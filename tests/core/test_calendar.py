@@ -6,8 +6,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from rota.engine.almanac import lacking_hours
 from rota.engine.scheduler.hours.prime import PrimeTime
 from rota.engine.syntax.calendar_files import parse_dedicated_times, parse_holidays
+from rota.errors import RotaError
 from rota.events import types as ev
 from rota.events.config import Almanac, CalendarConfig, HolidayTable
 from rota.events.model import MINUTE_US, SECOND_US
@@ -317,3 +319,24 @@ def test_a_bad_calendar_is_refused(calendar, words):
 def test_a_window_that_runs_backwards_is_refused():
     reply = Cluster().config_error(outages=[WINDOW | {"end": "2027-03-01 15:00"}])
     assert (reply.field, reply.error) == ("outages.0.end", "the window must end after it starts")
+
+
+@pytest.mark.parametrize(
+    "caps",
+    [PRIME | {"small_max_prime_s": DAY}, {"small_max_time_s": DAY, "large_max_time_s": HOUR}],
+)
+def test_a_job_with_a_small_jobs_cap_does_not_spread_over_more_nodes(caps):
+    cluster = at_time(9 * HOUR, {"n1": 2, "n2": 2}, calendar=caps | {"small_job_nodes": 1})
+    first, _ = (cluster.submit(nodelist=name, time_limit_s=HOUR) for name in ("n1", "n2"))
+    job = cluster.submit(tasks=2, time_limit_s=2 * HOUR)
+    assert cluster.state_of(job) == "PENDING"
+    cluster.finish(first)
+    assert cluster.nodes_of(job) == ["n1"]
+
+
+def test_an_empty_holidays_file_is_an_error_and_one_without_hours_a_warning():
+    with pytest.raises(RotaError, match="is empty"):
+        parse_holidays("\r\n", "file")
+    calendar = CalendarConfig(holidays_file="/file", max_prime_s=HOUR)
+    assert "no prime hours" in lacking_hours(calendar, parse_holidays("YEAR 2027", "file"))
+    assert not lacking_hours(calendar, parse_holidays("weekday 0600 1730", "file"))

@@ -2,9 +2,11 @@
 
 import pytest
 
+from rota.engine.decide.site_policy import doubts_about
 from rota.engine.outlook.reports import limit_use
 from rota.events.model import Hardware
 from tests.core.harness import HOUR, MINUTE, Cluster, at
+from tests.core.test_outlook import why
 
 GB = 1024
 GROUP = {"g": ["ann", "bob"]}
@@ -265,3 +267,33 @@ def test_a_bad_limit_is_refused(limit, field, words):
 )
 def test_a_bad_group_is_refused(groups, words):
     assert words in Cluster().config_error(groups=groups).error
+
+
+@pytest.mark.parametrize(("named", "started"), [(["sci"], 1), (["sci", "phy"], 2), (["all"], 3)])
+def test_sub_accounts_count_towards_the_nearest_account_that_is_named(named, started):
+    parents = {"sci": None, "phy": "sci", "chem": "sci"}
+    accounts = [{"name": name, "parent": each, "users": ["all"]} for name, each in parents.items()]
+    cluster = limited({"per_project": named, "jobs": 1}, accounts=accounts)
+    for name in parents:
+        cluster.submit(account=name)
+    assert len(cluster.started) == started
+
+
+def test_a_name_that_is_probably_mistyped_is_doubted():
+    limit = {"users": ["labb", "ann", "zoe"], "hosts": ["gpuu", "n[1-9]"], "jobs": 1}
+    config = limited(
+        limit, groups={"lab": ["ann"]}, preemption={"mode": "suspend"}
+    ).state.cluster.config
+    off, user, host = doubts_about(config, ["n1"], [])
+    assert ("is off" in off, "group lab meant" in user, "gpuu" in host) == (True, True, True)
+
+
+def test_why_names_the_limit_or_the_exemption_that_keeps_a_job_from_preempting():
+    site = {"partitions": [{"name": "low"}, {"name": "high", "tier": 2}]}
+    for config, words in (
+        ({"limits": [{"name": "full", "per_host": ["all"], "cpus": 4}]}, "limit full"),
+        ({"preemption": {"by": "tier", "exempt_s": 60}}, "sooner by preempting 1, from"),
+    ):
+        cluster = Cluster(**site | {"preemption": {"by": "tier"}} | config)
+        cluster.submit(tasks=4)
+        assert words in str(why(cluster, cluster.submit(partitions=["high"])).obstacles)

@@ -383,3 +383,13 @@ ID  STATE   OWNER  PARTITION  NODES  WALLTIME  QUEUED    ELIGIBLE  FLAGS
 16  queued  alice  ded        1      01:00:00  00:00:00  00:00:00  Ded
 Total: 1 job
 """
+
+
+def test_a_job_that_gives_only_its_tasks_counts_as_wide_as_it_must_be():
+    partitions = [{"name": "main"}, {"name": "first", "role": "special", "users": ["alice"]}]
+    cluster = Cluster(nodes(4), partitions=partitions)
+    blocker = cluster.submit(min_nodes=4)
+    cluster.submit(partitions=["first"], min_nodes=2)
+    wide = cluster.submit(partitions=["first"], tasks=4)
+    cluster.finish(blocker)
+    assert cluster.started == [blocker, wide]

@@ -63,6 +63,10 @@ class Rule:
         self.name, self.per_host = section.name, bool(section.per_host)
         self.users, self.projects, self.partitions, hosts = chosen.values()
         self._each = [bool(getattr(section, f"per_{name}")) for name in Owner._fields]
+        named = site.groups.selector(section.per_project).included or ()
+        families = sorted((_with_sub_accounts(site.config, name) for name in named), key=len)
+        self._head_of = {name: family[0] for family in reversed(families) for name in family}
+        """A sub-account counts towards the nearest account above it that the rule names."""
         self.nodes = site.all_nodes if hosts.included is None else site.among(hosts.included)
         self.nodes &= ~site.among(hosts.excluded)
         self.stake = 1 << len(site.capacity) + at
@@ -78,6 +82,8 @@ class Rule:
 
     def key(self, owner: Owner) -> tuple[str | None, ...]:
         """Owners with the same key are counted together."""
+        if owner.project in self._head_of:
+            owner = owner._replace(project=self._head_of[owner.project])
         return tuple(value if each else None for value, each in zip(owner, self._each, strict=True))
 
     def _cap(self, site: Site, resource: str, written: int | str) -> "Cap":
