@@ -5,11 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from importlib import resources
 from io import BytesIO
+from itertools import compress, count
+from operator import ne
 from typing import Any, cast
 
 import msgspec
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+from msgspec.structs import astuple
 
 from rota.events.model import JobSpec
 from rota.events.types import EVENT_TYPES, Event, JobSubmitted
@@ -29,7 +32,7 @@ _BY_HEADER = {header: (event_type, schema) for event_type, (header, schema) in _
 
 
 class _Submissions:
-    """A spec is most of the work, and a stream of submissions tends to repeat one.
+    """A spec is most of the work, and few of its fields differ from the last one's.
 
     An Avro record is its fields one after another, so it can be written and read in parts.
     """
@@ -38,34 +41,52 @@ class _Submissions:
         whole = _BY_TYPE[JobSubmitted][1]
         fields = whole["fields"]
         at = [field["name"] for field in fields].index("spec")
-        parts = (fields[:at], fields[at : at + 1], fields[at + 1 :])
-        self._before, self._middle, self._after = (whole | {"fields": part} for part in parts)
-        self._last: tuple[JobSpec | None, bytes] = (None, b"")
+        self._before, self._after = (
+            whole | {"fields": part} for part in (fields[:at], fields[at + 1 :])
+        )
+        self._schemas = [whole | {"fields": [field]} for field in fields[at]["type"]["fields"]]
+        self._fields = msgspec.structs.fields(JobSpec)
+        values = astuple(JobSpec("", ""))
+        self._last = (values, [self._encoded(*each) for each in enumerate(values)])
 
     def write(self, buffer: BytesIO, event: JobSubmitted) -> None:
-        fields = msgspec.to_builtins(event)
+        fields, values = msgspec.to_builtins(event), astuple(event.spec)
+        last_values, parts = self._last
+        if values != last_values:
+            parts = parts.copy()  # Threads share it.
+            for at in compress(count(), map(ne, values, last_values)):
+                parts[at] = self._encoded(at, values[at])
+            self._last = (values, parts)
         _write(buffer, self._before, fields)
-        spec, encoded = self._last
-        if spec != event.spec:
-            _write(middle := BytesIO(), self._middle, fields)
-            _, encoded = self._last = (event.spec, middle.getvalue())
-        buffer.write(encoded)
+        buffer.write(b"".join(parts))
         _write(buffer, self._after, fields)
 
+    def _encoded(self, at: int, value: object) -> bytes:
+        _write(
+            buffer := BytesIO(),
+            self._schemas[at],
+            {self._fields[at].name: msgspec.to_builtins(value)},
+        )
+        return buffer.getvalue()
+
     def read(self, buffer: BytesIO, record: bytes) -> dict[str, Any]:
-        fields, (spec, encoded) = _read(buffer, self._before), self._last
+        fields, (values, parts) = _read(buffer, self._before), map(list, self._last)
         start = buffer.tell()
-        if spec and record.startswith(encoded, start):
-            buffer.seek(start + len(encoded))
-        else:
-            spec = msgspec.convert(_read(buffer, self._middle)["spec"], JobSpec)
-            self._last = (spec, record[start : buffer.tell()])
-        return fields | {"spec": spec} | _read(buffer, self._after)
+        for at, part in enumerate(parts):
+            if not record.startswith(part, start):
+                buffer.seek(start)
+                (value,) = _read(buffer, self._schemas[at]).values()
+                values[at] = msgspec.convert(value, self._fields[at].type)
+                part = parts[at] = record[start : buffer.tell()]
+            start += len(part)
+        buffer.seek(start)
+        self._last = (tuple(values), parts)
+        return fields | {"spec": JobSpec(*values)} | _read(buffer, self._after)
 
 
-_SUBMISSIONS = _Submissions()
 _write = partial(schemaless_writer, disable_tuple_notation=True)
 _read = cast(Callable[[BytesIO, Any], dict[str, Any]], schemaless_reader)
+_SUBMISSIONS = _Submissions()
 
 
 def encode(event: Event) -> bytes:

@@ -30,7 +30,6 @@ from rota.rlimits import PASSED_ON_LIMITS
 READ_BYTES = 4 * 2**20
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
 _ORPHANED = signal.SIGRTMAX - 1
-_RESET_SIGNALS = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 _IGNORED_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1)
 
 
@@ -148,7 +147,10 @@ def _end_all() -> NoReturn:
 class _Shepherd:
     def __init__(self, channel: socket.socket, keeper: int, home_cgroup: str) -> None:
         self._channel, self._keeper, self._home_cgroup = channel, keeper, home_cgroup
-        self._all_cores = os.sched_getaffinity(0)
+        self._cores: Sequence[int] = ()
+        self._ignored = [
+            each.value for each in signal.Signals if signal.getsignal(each) is signal.SIG_IGN
+        ]
         self._limits = {name: resource.getrlimit(each) for name, each in PASSED_ON_LIMITS.items()}
 
     def tend(self, order: Run, descriptors: list[int]) -> None:
@@ -159,7 +161,8 @@ class _Shepherd:
                 afterwards.enter_context(self._placed(order))
                 afterwards.enter_context(acting_as(order.account))
                 afterwards.enter_context(self._limited(order.program.limits))
-                pid = _spawn(order, dict(zip(order.pipes, descriptors, strict=True)), afterwards)
+                streams = dict(zip(order.pipes, descriptors, strict=True))
+                pid = _spawn(order, streams, self._ignored, afterwards)
         except (_CannotStart, OSError, ValueError) as error:
             is_missing = isinstance(error.__cause__, FileNotFoundError)
             self._channel.sendall(frame(Spawned(0, _shortened(str(error)), is_missing)))
@@ -176,12 +179,13 @@ class _Shepherd:
         try:
             if order.cgroup:
                 processes.enter_cgroup(order.cgroup)
-            os.sched_setaffinity(0, order.cores)
+            if order.cores != self._cores or order.cgroup:  # A cpuset resets it.
+                os.sched_setaffinity(0, order.cores)
+                self._cores = order.cores
             yield
         finally:
             if order.cgroup:
                 processes.enter_cgroup(self._home_cgroup)
-            os.sched_setaffinity(0, self._all_cores)
 
     @contextmanager
     def _limited(self, wanted: dict[str, int]) -> Iterator[None]:
@@ -223,7 +227,7 @@ def _shortened(text: str) -> str:
     return text if len(text) < 1000 else f"{text[:500]}...{text[-200:]}"
 
 
-def _spawn(order: Run, streams: dict[int, int], afterwards: ExitStack) -> int:
+def _spawn(order: Run, streams: dict[int, int], ignored: list[int], afterwards: ExitStack) -> int:
     program = order.program
     os.umask(program.umask)
     afterwards.callback(os.chdir, "/")
@@ -254,7 +258,7 @@ def _spawn(order: Run, streams: dict[int, int], afterwards: ExitStack) -> int:
         if path is None:
             raise FileNotFoundError(2, "it is not on the PATH")
         return os.posix_spawn(
-            path, argv, environment, file_actions=actions, setsid=True, setsigdef=_RESET_SIGNALS
+            path, argv, environment, file_actions=actions, setsid=True, setsigdef=ignored
         )
     except OSError as error:
         raise _CannotStart(f"cannot run {_describe(path or argv[0])}: {error.strerror}") from error
