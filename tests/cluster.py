@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 from rota.client import Client
 from rota.engine import stores
 from rota.home import Home
+from tests.ports import free_port
 
 ROTA = str(Path(sys.executable).with_name("rota"))
 
@@ -128,11 +128,7 @@ class Cluster(Machine):
 
     def listen(self, host="127.0.0.1"):
         """From the next `up` on."""
-        while not self.address:
-            with suppress(OSError), socket.create_server((host, 0)) as gateway:
-                port = gateway.getsockname()[1]
-                socket.create_server((host, port + 1)).close()
-                self.address = f"{host}:{port}"
+        self.address = self.address or f"{host}:{free_port(host)}"
         self.store_options += ["--listen", self.address]
         return self
 

@@ -27,13 +27,13 @@ from redis import RedisError
 from compose.generate import Place, generate
 from rota.events.log.kafka.client_file import read_connection
 from rota.projections.views.redis_connection import RedisConnection
+from tests.ports import free_ports
 
 ROOT = Path(__file__).resolve().parent.parent
 COMPOSE_FILE = ROOT / "compose" / "compose.yaml"
 POM = ROOT / "compose" / "kafka-jars" / "pom.xml"
 JARS = ROOT / ".cache" / "kafka-jars"
 START_TIMEOUT_S = 90
-PORTS_GIVEN = set()
 
 CLUSTER = "rota"
 """The one that the generated ACLs are for."""
@@ -327,17 +327,6 @@ def jars_are_current():
 
 def jars_stamp():
     return JARS / f"resolved-{hashlib.sha256(POM.read_bytes()).hexdigest()[:16]}"
-
-
-def free_ports(count):
-    """Never the same one twice, since its server may have yet to take it."""
-    ports = []
-    while len(ports) < count:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            if (port := listener.getsockname()[1]) not in PORTS_GIVEN:
-                PORTS_GIVEN.add(port)
-                ports.append(port)
-    return ports
 
 
 def private_directory(path):
