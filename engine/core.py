@@ -17,6 +17,9 @@ from rota.engine.dependencies import Dependencies
 from rota.engine.dispatch import Dispatcher
 from rota.engine.dispatch.attempts import CONTROLLER
 from rota.engine.dispatch.outbox import Errand
+from rota.engine.flows import payloads
+from rota.engine.flows.arrivals import Arrivals
+from rota.engine.flows.progress import Progress
 from rota.engine.scheduler.candidates import Ask
 from rota.engine.scheduler.passes import Pass
 from rota.engine.scheduler.plugins import Loader
@@ -26,7 +29,7 @@ from rota.errors import Busy, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
 from rota.events.config import Almanac
-from rota.events.model import JobState, Token, Trigger
+from rota.events.model import JobState, Token, Trigger, WorkflowState
 from rota.projections.fold import fold
 from rota.projections.state import Job, State, request_key
 
@@ -71,6 +74,8 @@ class Batch(NamedTuple):
     payloads: dict[int, bytes | None]
     orders: dict[str, Orders]
     errands: list[Errand]
+    shared_scripts: dict[int, tuple[int, int]]
+    """For launched jobs that have no payload of their own: which has their script, and where."""
 
 
 class Core:
@@ -88,6 +93,8 @@ class Core:
         self.sanity = Sanity(state, self.scheduler)
         self._alarms = upkeep.Alarms(state)
         self._dependencies = Dependencies(state, self._alarms.set)
+        self._progress = Progress(state)
+        self.arrivals = Arrivals(self.record, self._keep_payload)
         self._events: list[ev.Event] = []
         self._payloads: dict[int, bytes | None] = {}
         self._long_pass: Pass | None = None
@@ -100,6 +107,9 @@ class Core:
     def lead(self, cluster: str, host: str, address: str, owner: str = "root") -> None:
         event = ev.EpochStarted(cluster, host, address, owner, epoch=self.state.cluster.epoch + 1)
         self._record_and_settle(event, CONTROLLER)
+        for each in list(self.state.workflows.values()):
+            if each.state is WorkflowState.ARRIVING:
+                self.record(ev.WorkflowAbandoned(each.id, each.size), CONTROLLER)
 
     def advance_clock(self, now_us: int) -> None:
         """Call it before each round of inputs."""
@@ -109,6 +119,10 @@ class Core:
             self.due.add(Trigger.TIMER)
         for job in self._alarms.ringing(now_us):
             self._dependencies.watch(job)
+            if tasks := upkeep.due_retries(job, now_us):
+                self.record(ev.JobReleased(job.id, tasks), CONTROLLER)
+            elif job.retry_at_us:  # The task that it rang for was cancelled.
+                self._alarms.set(min(job.retry_at_us.values()), job.id)
             self.scheduler.review(job, now_us)
             if self._misses_deadline(job):
                 stop = ev.JobStopped(job.id, job.pending, JobState.DEADLINE, "DeadLine")
@@ -140,10 +154,14 @@ class Core:
     def _repeated_reply(self, user: str, request: rq.Request) -> rq.Reply | None:
         key = request_key(user, request.request_id)
         answered = self.state.requests.get(key, self.state.older_requests.get(key))
+        if isinstance(request, rq.SubmitWorkflow):
+            return rq.Reply(0, workflow_id=answered) if answered else self.arrivals.reply_to(key)
         return None if answered is None else rq.Reply(0, answered or None)
 
     def carry_out(self, context: Context, request: rq.Request) -> rq.Reply:
         """Raises Refusal. The caller has made sure that it is no repeat."""
+        if isinstance(request, rq.SubmitWorkflow):
+            return self.arrivals.begin(context, request)
         events = decide(context, request)
         reply = rq.Reply(0, warnings=tuple(context.warnings))
         if isinstance(request, rq.Schedule):
@@ -156,12 +174,27 @@ class Core:
         elif isinstance(request, rq.Submit):
             reply.job_id = self.state.next_job_id
             self._payloads[reply.job_id] = msgspec.msgpack.encode(request.payload)
+        elif isinstance(request, rq.SetCron):
+            self._keep_payload(msgspec.msgpack.encode(request.work))
+        elif isinstance(request, rq.AddRemote):
+            self._keep_payload(request.token.encode())
         for event in events:
             event.request_id = request.request_id
             self.record(event, context.by)
         self._settle()
         self.agents.follow_up()
         return reply
+
+    def _keep_payload(self, payload: bytes) -> None:
+        """Under the next job id, which the next event uses up."""
+        self._payloads[self.state.next_job_id] = payload
+
+    def awaited_from(self, cluster: str) -> list[str]:
+        return self._dependencies.awaited_from(cluster)
+
+    def hear_from(self, cluster: str, verdicts: dict[str, bool]) -> None:
+        self._dependencies.hear((False, cluster), verdicts)
+        self._settle()
 
     def enrol(self, token: Token, join_token_id: str) -> None:
         """Raises Refusal."""
@@ -178,6 +211,7 @@ class Core:
         Meanwhile new triggers get a fresh pass every other call, so the head of the queue never
         waits for a deep search. If that pauses too it is dropped, and run again after the long one.
         """
+        self._work_a_slice()
         if Trigger.INTERVAL in self.due or self._has_too_many_ended():
             self._keep_up()
         is_checked = self.due & _CHECKED_TRIGGERS and self.scheduler.indexes.capacity.up
@@ -217,12 +251,23 @@ class Core:
 
     @property
     def has_more_to_schedule(self) -> bool:
-        return bool(self.due - {Trigger.FIRST_RUN}) or self._long_pass is not None
+        has_work = self._dependencies.has_more or self._progress.has_more or self.arrivals.has_more
+        return has_work or bool(self.due - {Trigger.FIRST_RUN}) or self._long_pass is not None
 
     def take_batch(self) -> Batch:
-        batch = Batch(self._events, self._payloads, *self.agents.outbox.take())
+        orders, errands = self.agents.outbox.take()
+        shared = payloads.shared_scripts(self.state, orders.values())
+        batch = Batch(self._events, self._payloads, orders, errands, shared)
         self._events, self._payloads = [], {}
         return batch
+
+    def _work_a_slice(self) -> None:
+        """Of each kind of work that may be too long for one turn."""
+        self._dependencies.begin_turn()
+        self._settle()
+        self.arrivals.advance()
+        for event in self._progress.follow_ups():
+            self._record_and_settle(event, CONTROLLER)
 
     def _advance(self, running: Pass, should_pause: Callable[[], bool]) -> bool:
         if not running.advance(self.now_us, self._record_decision, should_pause):
@@ -242,6 +287,8 @@ class Core:
         state = self.state
         event.seq, event.time_us, event.by = state.seq + 1, self.now_us, by
         event.epoch = event.epoch or state.cluster.epoch
+        if isinstance(event, ev.Bookkeeping):
+            self._payloads |= dict.fromkeys(payloads.dropped_by(state, event))
         run = fold(state, event)
         self._events.append(event)
         self.scheduler.observe(event, run)
@@ -251,12 +298,16 @@ class Core:
             job = state.jobs.get(event.job_id) or state.ended[event.job_id]
             self.agents.observe(event, job, run)
             self._dependencies.observe(event, job)
+            if job.workflow_id and job.ended_us is not None:
+                self._progress.note_end(job)
             if isinstance(event, _MAY_MOVE_ALARMS):
                 self._set_alarms(job)
             return
         self.agents.observe(event, None, None)
-        if isinstance(event, ev.JobsRetired):
-            self._payloads |= dict.fromkeys(event.job_ids)
+        if isinstance(event, ev.WorkflowEvent):
+            self._progress.observe(event)
+        elif isinstance(event, ev.FlowEvent):
+            self._dependencies.observe_outside(event)
         elif isinstance(event, ev.ConfigApplied):
             self._dependencies.review_failed()
 
@@ -271,6 +322,8 @@ class Core:
     def _set_alarms(self, job: Job) -> None:
         if job.eligible_us > self.now_us:
             self._alarms.set(job.eligible_us, job.id)
+        if job.retry_at_us:
+            self._alarms.set(min(job.retry_at_us.values()), job.id)
         if job.spec.deadline_us is not None and job.pending:
             self._alarms.set(Ask.of(job.user, job.spec).latest_start_us + 1, job.id)
 
@@ -281,7 +334,12 @@ class Core:
         return len(self.state.ended) >= upkeep.MAX_ENDED_JOBS + upkeep.RETIRED_AT_ONCE
 
     def _keep_up(self) -> None:
-        for find in (upkeep.retirements, upkeep.expired_reservations, upkeep.expired_tokens):
+        for find in (
+            upkeep.retirements,
+            upkeep.retired_workflows,
+            upkeep.expired_reservations,
+            upkeep.expired_tokens,
+        ):
             for event in find(self.state, self.now_us):
                 self.record(event, CONTROLLER)
 

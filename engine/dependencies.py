@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rota.events import types as ev
@@ -13,6 +13,11 @@ from rota.projections.state import Job, State, Term
 
 TermKey = tuple[int, str]
 """The waiting job's id, and the term's text."""
+Source = tuple[bool, str]
+"""Of outside facts: whether they are signals, and the user or the cluster."""
+
+# A longer cascade goes on after the next commit, so that it holds up nobody's reply.
+LOOKS_PER_TURN = 500
 
 
 @dataclass(slots=True)
@@ -31,23 +36,65 @@ class Dependencies:
         """By waiting job and term: when the target started, while a delay runs."""
         self._namesakes: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
         self._filed_as: dict[int, tuple[str, str]] = {}
+        self._outside: dict[Source, dict[str, dict[TermKey, None]]] = {}
+        """By source and subject."""
+        self._outside_terms: dict[int, list[Condition]] = {}
+        self._heard: dict[TermKey, bool] = {}
+        self._looks_left = LOOKS_PER_TURN
         for job in state.jobs.values():
             self._file(job)
             self.watch(job)
 
     def watch(self, job: Job) -> None:
         """Look at each of its open terms now, and again when their targets change."""
+        self._stop_listening_outside(job)
         for text, term in (job.terms or {}).items():
             key, condition = (job.id, text), term.condition
             self._woken.append((key, None))
-            if condition.job_id in self._state.jobs:
-                watchers = self._watchers[condition.job_id]
-                if condition.task is not None:
-                    watchers.by_task.setdefault(condition.task, {})[key] = None
-                elif condition.kind == "aftercorr":
-                    watchers.corresponding[key] = None
-                else:
-                    watchers.whole[key] = None
+            self._listen(key, condition)
+            if condition.source and term.open:
+                subjects = self._outside.setdefault(_source(condition), {})
+                subjects.setdefault(condition.subject, {})[key] = None
+                self._outside_terms.setdefault(job.id, []).append(condition)
+
+    def _listen(self, key: TermKey, condition: Condition) -> None:
+        if condition.job_id in self._state.jobs:
+            watchers = self._watchers[condition.job_id]
+            if condition.task is not None:
+                watchers.by_task.setdefault(condition.task, {})[key] = None
+            elif condition.kind == "aftercorr":
+                watchers.corresponding[key] = None
+            else:
+                watchers.whole[key] = None
+
+    def _stop_listening_outside(self, job: Job) -> None:
+        for condition in self._outside_terms.pop(job.id, ()):
+            subjects = self._outside.get(_source(condition), {})
+            waiting = subjects.get(condition.subject, {})
+            waiting.pop((job.id, condition.text), None)
+            if not waiting:
+                subjects.pop(condition.subject, None)
+            if not subjects:
+                self._outside.pop(_source(condition), None)
+
+    def awaited_from(self, cluster: str) -> list[str]:
+        """The terms that another cluster has to settle, as it would write them."""
+        return list(self._outside.get((False, cluster), ()))
+
+    def hear(self, source: Source, verdicts: Mapping[str, bool]) -> None:
+        """One that matches no open term is ignored."""
+        subjects = self._outside.get(source, {})
+        for subject, met in verdicts.items():
+            for key in sorted(subjects.pop(subject, ())):
+                self._heard[key] = met
+                self._woken.append((key, None))
+
+    def begin_turn(self) -> None:
+        self._looks_left = LOOKS_PER_TURN
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._woken)
 
     def review_failed(self) -> None:
         """The configuration may now say to cancel them."""
@@ -63,27 +110,45 @@ class Dependencies:
             self._wake(job, event.tasks)
         elif isinstance(event, ev.JobStarted | ev.AttemptEnded):
             self._wake(job, (event.task, event.task + 1))
+        elif not job.terms:
+            self._stop_listening_outside(job)
+
+    def observe_outside(self, event: ev.Event) -> None:
+        if isinstance(event, ev.SignalSent):
+            self.hear((True, event.user), {event.name: event.ready})
+        elif isinstance(event, ev.RemoteRemoved):
+            self.hear((False, event.name), dict.fromkeys(self.awaited_from(event.name), False))
 
     def follow_ups(self, now_us: int) -> Iterator[ev.Event]:
         """The caller folds each event before it takes the next."""
         state = self._state
-        while self._woken:
-            (job_id, text), changed = self._woken.popleft()
-            job = state.jobs.get(job_id)
-            if job is None or not job.terms or text not in job.terms:
+        while self._woken and self._looks_left:
+            self._looks_left -= 1
+            key, changed = self._woken.popleft()
+            job, heard = state.jobs.get(key[0]), self._heard.pop(key, None)
+            if job is None or not job.terms or (term := job.terms.get(key[1])) is None:
                 continue
-            yield from self.verdicts(job, job.terms[text], changed, now_us)
+            yield from self.verdicts(job, term, changed, now_us, heard)
+            if term.open:  # Its target may have ended and been requeued since it was woken.
+                self._listen(key, term.condition)
             kill = job.spec.kill_on_invalid_dependency
             if kill is None:
                 kill = state.cluster.config.jobs.kill_on_invalid_dependency
             if kill and (doomed := ranges.intersect(job.doomed, job.pending)):
                 yield ev.JobStopped(job.id, doomed, JobState.CANCELLED, "DependencyNeverSatisfied")
 
-    def verdicts(self, job: Job, term: Term, changed: Ranges | None, now_us: int) -> list[ev.Event]:
+    def verdicts(
+        self, job: Job, term: Term, changed: Ranges | None, now_us: int, heard: bool | None = None
+    ) -> list[ev.Event]:
         """`changed` are the target's tasks that are worth looking at, or None for all."""
         condition, waiting = term.condition, ranges.intersect(term.open, job.blocked)
         if not waiting:
             return []
+        if condition.source:
+            known = self._known_outside(condition) if heard is None else heard
+            if known is None:
+                return []
+            return [ev.DependencySettled(job.id, waiting, condition.text, known)]
         if condition.kind == "singleton":
             met, failed = self._singleton(job, waiting), ()
         elif condition.kind == "after":
@@ -93,6 +158,11 @@ class Dependencies:
         else:
             return self._by_outcome(job, condition, waiting)
         return _settled(job, condition, met, failed)
+
+    def _known_outside(self, condition: Condition) -> bool | None:
+        if condition.kind == "signal":
+            return self._state.signals.get(condition.source, {}).get(condition.subject)
+        return None if condition.source in self._state.remotes else False
 
     def _wake(self, job: Job, tasks: Ranges) -> None:
         if watchers := self._watchers.get(job.id):
@@ -110,6 +180,7 @@ class Dependencies:
         if job.ended_us is not None:
             self._watchers.pop(job.id, None)
             self._starts_us.pop(job.id, None)
+            self._stop_listening_outside(job)
             self._unfile(job)
         elif name is not None:
             self._wake_singleton(name)
@@ -214,6 +285,10 @@ class Dependencies:
             unmatched = ranges.subtract(waiting, ours((0, theirs.size)))
             events += self._by_outcome(job, condition, unmatched)
         return events
+
+
+def _source(condition: Condition) -> Source:
+    return condition.kind == "signal", condition.source
 
 
 def _settled(job: Job, condition: Condition, met: Ranges, failed: Ranges) -> list[ev.Event]:

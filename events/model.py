@@ -30,6 +30,10 @@ Amount = Annotated[int, Meta(ge=0, le=10**9)]
 Instant = Annotated[int, Meta(ge=0, le=2**55)]
 Signal = Annotated[int, Meta(ge=1, le=64)]
 Limits = Annotated[dict[str, Annotated[int, Meta(ge=-1, le=2**63 - 1)]], Meta(max_length=16)]
+Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}\Z")]
+SIGNAL_NAME = r"[A-Za-z0-9_][A-Za-z0-9_./=-]{0,199}"
+SignalName = Annotated[str, Meta(pattern=rf"^{SIGNAL_NAME}\Z")]
+Retries = Annotated[int, Meta(ge=0, le=1000)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 # Half-open runs of integers, flattened: (0, 3, 7, 8) is 0, 1, 2 and 7.
@@ -132,6 +136,10 @@ class JobSpec(Value, frozen=True):
     kill_on_invalid_dependency: bool | None = None
     hold: bool = False
     requeue: bool = True
+    retries: Retries = 0
+    """How many more times each task is run if it fails."""
+    retry_delay_s: Amount = 10
+    """Before the first retry. It doubles with each further one."""
     interactive: bool = False
     """It has no script, and lasts while the command that asked for it holds it."""
     warn_signal: Signal | None = None
@@ -264,7 +272,14 @@ def token_id(digest: str) -> str:
 
 
 DependencyKind = Literal[
-    "after", "afterany", "afterok", "afternotok", "aftercorr", "afterburstbuffer", "singleton"
+    "after",
+    "afterany",
+    "afterok",
+    "afternotok",
+    "aftercorr",
+    "afterburstbuffer",
+    "singleton",
+    "signal",
 ]
 
 
@@ -278,6 +293,10 @@ class Condition(Value, frozen=True):
     task: int | None = None
     """A position in the target's array; null for the whole job."""
     delay_s: int = 0
+    source: str = ""
+    """For an outside fact: the user whose signal it waits for, or the other cluster."""
+    subject: str = ""
+    """The signal's name, or the term as that cluster would write it."""
 
 
 class Reservation(Value, frozen=True):
@@ -295,3 +314,77 @@ class Reservation(Value, frozen=True):
     magnetic: bool = False
     flex: bool = False
     maintenance: bool = False
+
+
+When = Literal["success", "failure", "always"]
+
+
+class StageState(StrEnum):
+    WAITING = "WAITING"
+    SUBMITTED = "SUBMITTED"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    SKIPPED = "SKIPPED"
+    UPSTREAM_FAILED = "UPSTREAM_FAILED"
+
+
+class WorkflowState(StrEnum):
+    ARRIVING = "ARRIVING"
+    RUNNING = "RUNNING"
+    CANCELLING = "CANCELLING"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+
+class Recipe(Value, frozen=True):
+    """An admitted description, which any number of a workflow's stages may share."""
+
+    spec: JobSpec
+    conditions: tuple[Condition, ...] = ()
+
+
+class StagePlan(Value, frozen=True):
+    """One node of a workflow's graph. It becomes a job when those before it have ended."""
+
+    name: str
+    recipe: int
+    after: tuple[int, ...] = ()
+    """Positions of earlier stages."""
+    when: When = "success"
+
+
+class Scripts(Value, frozen=True):
+    """The payload that a run of a workflow's stages share."""
+
+    scripts: tuple[bytes, ...]
+    environment: bytes
+    limits: dict[str, int]
+
+
+Overlap = Literal["skip", "allow", "replace"]
+Missed = Literal["skip", "once"]
+
+
+class Cron(Value, frozen=True):
+    """A job or a workflow that is submitted on a schedule."""
+
+    user: str
+    name: str
+    schedule: str
+    time_zone: str
+    overlap: Overlap
+    missed: Missed
+    kind: Literal["job", "workflow"]
+    payload_id: int
+    """Of the request that each tick repeats."""
+
+
+class Remote(Value, frozen=True):
+    """Another cluster, on whose jobs this one's may depend."""
+
+    name: str
+    address: str
+    payload_id: int
+    """Of the token for its gateway."""

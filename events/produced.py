@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from rota.events.model import Amount, Expression, Instant, Text, Value
+from rota.events.model import Amount, Expression, Instant, Retries, Text, Value
 
 MAX_RECORD_BYTES = 2**20
 
@@ -16,7 +16,9 @@ class ProducerRequest(Value, frozen=True):
 
     request_id: RequestId
     """Chosen by the producer. Its outcome carries it, and a repeat of it is not carried out."""
-    action: Literal["submit", "cancel", "requeue", "signal", "schedule", "reconfigure"] = "submit"
+    action: Literal[
+        "submit", "cancel", "requeue", "signal", "schedule", "reconfigure", "notify"
+    ] = "submit"
     user: Text = ""
     """Whom it acts as. The default is the first user that the producer was added with."""
     command: str = ""
@@ -46,12 +48,14 @@ class ProducerRequest(Value, frozen=True):
     throttle: Amount = 0
     dependency: Expression = ""
     hold: bool = False
+    retries: Retries = 0
+    """submit: how many more times it is run if it fails."""
     stdout: Text = ""
     stderr: Text = ""
     comment: Text = ""
     job: Expression = ""
     """cancel, requeue, signal: `7`, `7_3` or `7_[0-3]`."""
     signal: Text = ""
-    """signal: such as `USR1`."""
+    """signal: such as `USR1`. notify: the name that jobs wait for, such as `dataset-ready`."""
     config: str = ""
     """reconfigure: the whole configuration, as TOML."""

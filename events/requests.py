@@ -1,25 +1,37 @@
 """What can be asked of the controller, and what it answers. Requests are imperative."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from rota.events.config import Config
 from rota.events.model import (
+    MAX_ENVIRONMENT_BYTES,
+    MAX_SCRIPT_BYTES,
     Amount,
     Count,
     Demand,
     Expression,
     JobSpec,
+    Label,
+    Limits,
+    Missed,
     Name,
+    Overlap,
     Payload,
     Producer,
     Reservation,
     Signal,
+    SignalName,
     SignalTarget,
     Text,
     Token,
+    Value,
+    When,
 )
+
+MAX_WORKFLOW_JOBS = 200_000
+MAX_WORKFLOW_SPECS = 5_000
 
 
 class Request(Struct, kw_only=True, tag=True, forbid_unknown_fields=True, gc=False):
@@ -145,6 +157,73 @@ class RemoveProducer(Request):
     name: Text
 
 
+class WorkflowJob(Value, frozen=True):
+    # No patterns here: a large request must decode in a moment. It is checked in slices.
+    name: str
+    script: Annotated[bytes, Meta(max_length=MAX_SCRIPT_BYTES)]
+    spec: Amount = 0
+    """A position in the workflow's `specs`."""
+    after: tuple[str, ...] = ()
+    """Jobs that are listed before it."""
+    when: When = "success"
+
+
+class SubmitWorkflow(Request):
+    name: Text
+    specs: Annotated[tuple[JobSpec, ...], Meta(min_length=1, max_length=MAX_WORKFLOW_SPECS)]
+    """Their names are not used. An `array` is `0-N`."""
+    jobs: Annotated[tuple[WorkflowJob, ...], Meta(min_length=1, max_length=MAX_WORKFLOW_JOBS)]
+    environment: Annotated[bytes, Meta(max_length=MAX_ENVIRONMENT_BYTES)] = b""
+    limits: Limits = {}
+
+
+class CancelWorkflow(Request):
+    workflow_id: Count
+
+
+class ResumeWorkflow(Request):
+    workflow_id: Count
+
+
+class SetCron(Request):
+    """Adds one of the caller's, or replaces it."""
+
+    name: Label
+    schedule: Text
+    work: Submit | SubmitWorkflow
+    time_zone: Text = "UTC"
+    overlap: Overlap = "skip"
+    missed: Missed = "skip"
+
+
+class RemoveCron(Request):
+    name: Text
+    user: Text = ""
+
+
+class PauseCron(Request):
+    name: Text
+    user: Text = ""
+    paused: bool = True
+
+
+class Notify(Request):
+    """Sends a signal in the caller's name."""
+
+    name: SignalName
+    outcome: Literal["ready", "failed", "clear"] = "ready"
+
+
+class AddRemote(Request):
+    name: Label
+    address: Text
+    token: Text
+
+
+class RemoveRemote(Request):
+    name: Text
+
+
 class Schedule(Request):
     pass
 
@@ -174,6 +253,15 @@ AnyRequest = (
     | RevokeToken
     | AddProducer
     | RemoveProducer
+    | SubmitWorkflow
+    | CancelWorkflow
+    | ResumeWorkflow
+    | SetCron
+    | RemoveCron
+    | PauseCron
+    | Notify
+    | AddRemote
+    | RemoveRemote
     | Schedule
     | Inspect
 )
@@ -189,3 +277,6 @@ class Reply(Struct, omit_defaults=True, gc=False):
     """It was refused only for now."""
     warnings: tuple[str, ...] = ()
     details: dict[str, Any] | None = None
+    workflow_id: int | None = None
+    pending: bool = False
+    """Only inside the controller: the core is still at work on it, and will fill it in."""

@@ -10,19 +10,25 @@ from rota.events.config import Almanac, Config
 from rota.events.model import (
     Condition,
     Containment,
+    Cron,
     Hardware,
     JobSpec,
     JobState,
     Outcome,
     Producer,
     Ranges,
+    Recipe,
+    Remote,
     Reservation,
     Share,
     SignalTarget,
+    StagePlan,
+    StageState,
     Step,
     SuspensionCause,
     Token,
     Trigger,
+    WorkflowState,
 )
 
 
@@ -73,7 +79,7 @@ class PrimeTimeReleased(Event):
 
 
 class Bookkeeping(Event):
-    """It changes no row of the views, and nothing that the scheduler looks at."""
+    """It changes nothing that the scheduler looks at."""
 
 
 class ProducerAdded(Bookkeeping):
@@ -215,6 +221,127 @@ class JobsRetired(Bookkeeping):
     job_ids: tuple[int, ...]
 
 
+class FlowEvent(Bookkeeping):
+    """About what leads to jobs: workflows, schedules and outside facts."""
+
+
+class WorkflowEvent(FlowEvent):
+    workflow_id: int
+
+
+class WorkflowOpened(WorkflowEvent):
+    """A workflow passed every check, and its graph follows. It counts only once it is accepted."""
+
+    user: str
+    name: str
+    size: int
+
+
+class WorkflowPlanned(WorkflowEvent):
+    """The next part of a workflow's graph."""
+
+    recipes: tuple[Recipe, ...]
+    stages: tuple[StagePlan, ...]
+    payload_id: int
+    """Of these stages' scripts. It uses up a job id."""
+
+
+class WorkflowAccepted(WorkflowEvent):
+    """All of a workflow is in the log, and its jobs may be submitted."""
+
+
+class WorkflowAbandoned(WorkflowEvent):
+    """The controller changed before a workflow was accepted. Nothing of it remains."""
+
+    size: int
+
+
+class StageEnded(WorkflowEvent):
+    """A stage's job ended, or it will have none. WAITING means that more of its tasks follow."""
+
+    stage: int
+    state: StageState
+    left: Ranges
+    """The indices of its tasks that have yet to complete."""
+
+
+class WorkflowCancelled(WorkflowEvent):
+    """A workflow was told to stop. It submits no more, and its jobs are cancelled."""
+
+
+class WorkflowResumed(WorkflowEvent):
+    """The stages of an ended workflow that had not completed wait again."""
+
+
+class WorkflowEnded(WorkflowEvent):
+    """Every stage of a workflow has ended."""
+
+    state: WorkflowState
+
+
+class WorkflowRetired(WorkflowEvent):
+    """An ended workflow left the controller's memory, and its scripts were deleted."""
+
+
+class CronSet(FlowEvent):
+    """A schedule was added or replaced. Its payload uses up a job id."""
+
+    cron: Cron
+
+
+class CronEvent(FlowEvent):
+    user: str
+    name: str
+
+
+class CronPaused(CronEvent):
+    """A schedule was paused, or goes on. The ticks of a pause are not made up for."""
+
+    paused: bool
+
+
+class CronRemoved(CronEvent):
+    """A schedule was removed, and its payload deleted."""
+
+
+class CronTicked(CronEvent):
+    """A tick was dealt with, by the events just before this. So is every tick up to now."""
+
+    tick_us: int
+    run_id: int = 0
+    """Of the job or workflow that it submitted; otherwise 0."""
+    problem: str = ""
+    """Why it submitted nothing."""
+
+
+class SignalSent(FlowEvent):
+    """A user, or a producer for them, stated a named fact."""
+
+    user: str
+    name: str
+    ready: bool
+    """False fails the terms that wait for it."""
+
+
+class SignalCleared(FlowEvent):
+    """A signal was forgotten, so that later jobs wait for it again."""
+
+    user: str
+    name: str
+
+
+class RemoteAdded(FlowEvent):
+    """Another cluster was added, or its address or token changed. The token uses up a job id."""
+
+    remote: Remote
+
+
+class RemoteRemoved(FlowEvent):
+    """Another cluster is no longer followed, and the terms that wait for its jobs fail."""
+
+    name: str
+
+
 class JobEvent(Event):
     job_id: int
 
@@ -226,6 +353,9 @@ class JobSubmitted(JobEvent):
     spec: JobSpec
     conditions: tuple[Condition, ...] = ()
     """The terms of `spec.dependency`."""
+    workflow_id: int = 0
+    """Of the workflow that it is part of; otherwise 0."""
+    stage: int = 0
 
 
 class JobUpdated(JobEvent):
@@ -388,6 +518,8 @@ class JobInterrupted(AttemptEnded):
     """An attempt ended and freed its resources, and its task is pending again."""
 
     held: bool = False
+    retry_at_us: int = 0
+    """If it failed and has retries left: it is held until then."""
 
 
 EVENT_TYPES: tuple[type[Event], ...] = (
@@ -434,4 +566,21 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     JobCompleted,
     JobInterrupted,
     JobsRetired,
+    WorkflowOpened,
+    WorkflowPlanned,
+    WorkflowAccepted,
+    WorkflowAbandoned,
+    StageEnded,
+    WorkflowCancelled,
+    WorkflowResumed,
+    WorkflowEnded,
+    WorkflowRetired,
+    CronSet,
+    CronPaused,
+    CronRemoved,
+    CronTicked,
+    SignalSent,
+    SignalCleared,
+    RemoteAdded,
+    RemoteRemoved,
 )

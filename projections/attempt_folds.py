@@ -129,6 +129,11 @@ def _ended(state: State, job: Job, event: ev.AttemptEnded) -> Run:
         job.count_restart(event.task)
         if event.held:
             job.hold(task, locked=True)
+        elif event.retry_at_us:
+            job.hold(task, locked=False)
+            job.retried, job.retry_at_us = job.retried or {}, job.retry_at_us or {}
+            job.retried[event.task] = job.retries_of(event.task) + 1
+            job.retry_at_us[event.task] = event.retry_at_us
     elif event.state is not JobState.COMPLETED:
         state.mark_failed(job, task, True)
     for share in run.held_shares:

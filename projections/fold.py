@@ -5,7 +5,7 @@ from typing import Any
 
 from rota.events import types as ev
 from rota.events.model import Condition, JobState, Ranges
-from rota.projections import attempt_folds, node_folds, producer_folds, ranges
+from rota.projections import attempt_folds, flow_folds, node_folds, producer_folds, ranges
 from rota.projections.arrays import parse_indices
 from rota.projections.state import (
     Drop,
@@ -14,6 +14,7 @@ from rota.projections.state import (
     State,
     Term,
     request_key,
+    without,
 )
 
 REQUESTS_PER_GENERATION = 50_000
@@ -46,8 +47,10 @@ def fold(state: State, event: ev.Event) -> Run | None:
 def _remember_request(state: State, event: ev.Event) -> None:
     if len(state.requests) >= REQUESTS_PER_GENERATION:
         state.older_requests, state.requests = state.requests, {}
-    job_id = event.job_id if isinstance(event, ev.JobSubmitted) else 0
-    state.requests[request_key(event.by, event.request_id)] = job_id
+    made_id = event.job_id if isinstance(event, ev.JobSubmitted) else 0
+    if isinstance(event, ev.WorkflowAccepted):
+        made_id = event.workflow_id
+    state.requests[request_key(event.by, event.request_id)] = made_id
 
 
 def _file(state: State, job: Job) -> None:
@@ -117,6 +120,9 @@ def _submitted(state: State, event: ev.JobSubmitted) -> None:
     _set_conditions(job, event.conditions)
     state.jobs[job.id] = job
     state.next_job_id = job.id + size
+    if event.workflow_id:
+        job.workflow_id, job.stage = event.workflow_id, event.stage
+        flow_folds.stage_submitted(state, event)
 
 
 def _set_conditions(job: Job, conditions: tuple[Condition, ...]) -> None:
@@ -183,6 +189,7 @@ def _stopped(state: State, job: Job, event: ev.JobStopped) -> None:
 def _requeued(state: State, job: Job, event: ev.JobRequeued) -> None:
     _stop_runs(state, job, event.tasks, JobState.REQUEUED)
     job.expedited = event.expedite
+    job.retried = without(job.retried, event.tasks)
     tasks = ranges.subtract(event.tasks, job.unfinished)
     for task in ranges.members(ranges.subtract(tasks, job.dropped)):
         job.count_restart(task)
@@ -207,6 +214,7 @@ _CLUSTER_FOLDS: dict[type, Callable[[State, Any], None]] = {
     ev.TokenRevoked: _token_revoked,
     **node_folds.FOLDS,
     **producer_folds.FOLDS,
+    **flow_folds.FOLDS,
     ev.ReservationCreated: _reservation_created,
     ev.ReservationDeleted: _reservation_deleted,
     ev.JobsRetired: _retired,

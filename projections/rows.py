@@ -14,6 +14,7 @@ import msgspec
 from rota.errors import RotaError
 from rota.events import types as ev
 from rota.events.codec import decode
+from rota.projections import flow_rows
 from rota.projections.fold import fold
 from rota.projections.state import Cluster, Job, Node, Run, State, Usage, owner_key
 from rota.projections.views import Changes, Query, Rows, Table
@@ -52,6 +53,10 @@ class RowWriter:
             elif isinstance(event, ev.JobStopped | ev.JobRequeued):
                 for stopping in state.runs_of(job, event.tasks):
                     self._touch_run(stopping)
+            elif isinstance(event, ev.JobSubmitted) and event.workflow_id:
+                flow_rows.touch_stages(state, touched, event.workflow_id, [event.stage])
+        elif isinstance(event, ev.FlowEvent):
+            flow_rows.touch(state, touched, event)
         elif isinstance(event, ev.NodeEvent):
             touched[Table.NODES][event.node] = state.nodes[event.node]
         elif isinstance(event, ev.NodesEvent):

@@ -8,17 +8,23 @@ from rota.events.config import Almanac, Config
 from rota.events.model import (
     Condition,
     Containment,
+    Cron,
     Hardware,
     JobSpec,
     JobState,
     Outcome,
     Producer,
     Ranges,
+    Recipe,
+    Remote,
     Reservation,
     Share,
+    StagePlan,
+    StageState,
     Step,
     SuspensionCause,
     Token,
+    WorkflowState,
 )
 from rota.projections import ranges
 from rota.projections.arrays import Indices, parse_indices
@@ -74,6 +80,12 @@ class Job(Record):
     ended_us: int | None = None
     events: int = 0
     """How many events have been about this job."""
+    retried: dict[int, int] | None = None
+    """By task: how many of its retries it has used."""
+    retry_at_us: dict[int, int] | None = None
+    """The tasks that are held only until their next retry."""
+    workflow_id: int = 0
+    stage: int = 0
 
     @property
     def indices(self) -> Indices:
@@ -106,12 +118,17 @@ class Job(Record):
         self.restarts = self.restarts or {}
         self.restarts[task] = self.restarts.get(task, 0) + 1
 
+    def retries_of(self, task: int) -> int:
+        return self.retried.get(task, 0) if self.retried else 0
+
     def hold(self, tasks: Ranges, locked: bool) -> None:
+        self.retry_at_us = without(self.retry_at_us, tasks)
         self.held = ranges.union(self.held, tasks)
         if locked:
             self.locked = ranges.union(self.locked, tasks)
 
     def release(self, tasks: Ranges) -> None:
+        self.retry_at_us = without(self.retry_at_us, tasks)
         self.held = ranges.subtract(self.held, tasks)
         self.locked = ranges.subtract(self.locked, tasks)
 
@@ -290,6 +307,49 @@ class Intake(Record):
     older_requests: dict[str, int] = {}
 
 
+class Workflow(Record):
+    id: int
+    user: str
+    name: str
+    size: int
+    submitted_us: int
+    state: WorkflowState = WorkflowState.ARRIVING
+    counts: dict[StageState, int] = {}
+    """Of its stages. No zeros."""
+    ended_us: int | None = None
+
+
+class Stage(Record):
+    plan: StagePlan
+    tasks: int
+    left: Ranges
+    """The indices of its tasks that have yet to complete."""
+    payload_id: int
+    slot: int
+    """Its script's position in that payload."""
+    state: StageState = StageState.WAITING
+    job_id: int = 0
+    """The latest."""
+
+
+class Graph(Record):
+    """The large part of a workflow."""
+
+    recipes: list[Recipe] = []
+    stages: list[Stage] = []
+    payload_ids: list[int] = []
+
+
+class Recurrence(Record):
+    cron: Cron
+    seen_us: int
+    """Every tick up to here has been dealt with."""
+    paused: bool = False
+    last_tick_us: int | None = None
+    last_run_id: int = 0
+    problem: str = ""
+
+
 class Cluster(Record):
     """What changes seldom."""
 
@@ -316,6 +376,14 @@ class State(Struct):
     tokens: dict[str, Token] = {}
     """By id."""
     producers: dict[str, Intake] = {}
+    next_workflow_id: int = 1
+    workflows: dict[int, Workflow] = {}
+    graphs: dict[int, Graph] = {}
+    crons: dict[str, dict[str, Recurrence]] = {}
+    """By user and name."""
+    signals: dict[str, dict[str, bool]] = {}
+    """By user and name, oldest first."""
+    remotes: dict[str, Remote] = {}
     nodes: dict[str, Node] = {}
     jobs: dict[int, Job] = {}
     """Jobs with a pending or running task."""
@@ -355,6 +423,16 @@ class State(Struct):
         if at >= 0 and task_id < self.arrays[at][0] + parse_indices(self.arrays[at][1]).size:
             return self.arrays[at]
         return task_id, ""
+
+
+def without(by_task: dict[int, int] | None, tasks: Ranges) -> dict[int, int] | None:
+    """It may change the dictionary."""
+    if by_task and ranges.size(tasks) > len(by_task):
+        by_task = {task: n for task, n in by_task.items() if not ranges.contains(tasks, task)}
+    elif by_task:
+        for task in ranges.members(tasks):
+            by_task.pop(task, None)
+    return by_task or None
 
 
 def owner_key(account: str, user: str) -> str:

@@ -92,6 +92,10 @@ def _subject(table: Table, key: str, right: bytes | None) -> str:
             return f"node {key}"
         case Table.USAGE:
             return f"the usage of {key}"
+        case Table.WORKFLOWS | Table.STAGES:
+            return f"workflow {key.partition(':')[0]}"
+        case Table.CRONS | Table.SIGNALS | Table.REMOTES:
+            return key
         case Table.CONFIGS:
             return f"version {key} of the configuration"
     return f"job {key.partition(':')[0]}"

@@ -3,9 +3,12 @@
 import time
 from collections import OrderedDict
 
+import msgspec
+
 from rota.engine.core import Batch
 from rota.events.codec import encode
 from rota.events.log import Log, Writer
+from rota.events.model import Payload, Scripts
 
 CACHE_BYTES = 16 * 2**20
 IDLE_APPEND_S = 600
@@ -31,18 +34,26 @@ class Committer:
             self._writer.append(last_seq - len(records) + 1, records, payloads)
             self._appended_at = time.monotonic()
         briefs = [
-            (job_id, brief)
+            (batch.shared_scripts.get(job_id) or (job_id, None), brief)
             for orders in batch.orders.values()
             for job_id, brief in orders.briefs.items()
             if brief.payload is None
         ]
         self._remember(batch.payloads)
-        if missing := {job_id for job_id, _ in briefs if job_id not in self._cache}:
+        if missing := {source for (source, _), _ in briefs if source not in self._cache}:
             self._remember(dict(self._log.read_payloads(missing)))
-        for job_id, brief in briefs:
-            if job_id in self._cache:
-                brief.payload = self._cache[job_id]
-                self._cache.move_to_end(job_id)
+        opened: dict[int, Scripts] = {}
+        for (source, slot), brief in briefs:
+            if source not in self._cache:
+                continue
+            brief.payload = self._cache[source]
+            self._cache.move_to_end(source)
+            if slot is not None:
+                if source not in opened:
+                    opened[source] = msgspec.msgpack.decode(brief.payload, type=Scripts)
+                shared = opened[source]
+                own = Payload(shared.scripts[slot], b"", shared.environment, shared.limits)
+                brief.payload = msgspec.msgpack.encode(own)
         while self._cached_bytes > CACHE_BYTES:
             self._cached_bytes -= len(self._cache.popitem(last=False)[1])
 

@@ -16,7 +16,9 @@ from rota import sockets
 from rota.engine import discovery, stores
 from rota.engine.config_file import read_config
 from rota.engine.controller.committer import Committer
+from rota.engine.controller.crontab import Crontab
 from rota.engine.controller.intake import follow_producers
+from rota.engine.controller.remotes import follow_remotes
 from rota.engine.controller.site_files import SiteFiles
 from rota.engine.controller.term import Term, now_us
 from rota.engine.core import Core
@@ -81,6 +83,8 @@ class Controller:
             term.run(),
             self._watch(writer),
             follow_producers(core, log, term.commit),
+            Crontab(core, log, term.commit).run(),
+            follow_remotes(core, log, term.commit),
             SiteFiles(core, term.accept).run(),
             self._reload_on_signal(term),
             self._stop.wait(),

@@ -42,6 +42,10 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
+def _is_final(message: object) -> bool:
+    return not (isinstance(message, Answer) and any(each.pending for each in message.replies))
+
+
 def _log_node_news(events: list[ev.Event]) -> None:
     for event in events:
         if isinstance(event, ev.NodeLeft | ev.NodeLost):
@@ -184,7 +188,8 @@ class Term:
         until = time.monotonic() + PASS_SLICE_S
         core.schedule(lambda: time.monotonic() > until)
 
-        batch, held, self._held = core.take_batch(), self._held, []
+        batch, held = core.take_batch(), [each for each in self._held if _is_final(each[1])]
+        self._held = [each for each in self._held if not _is_final(each[1])]
         if batch.events or batch.orders or self._committer.is_overdue:
             commit = self._commit_thread.submit(self._committer.commit, batch, core.state.seq)
             await asyncio.wrap_future(commit)

@@ -6,13 +6,16 @@ from typing import Any
 from rota.engine.access import Role, check_served
 from rota.engine.decide import (
     configure,
+    crons,
     jobs,
     maintenance,
+    outside,
     producers,
     reservations,
     steps,
     submit,
     tokens,
+    workflows,
 )
 from rota.engine.decide.context import Context
 from rota.events import requests as rq
@@ -41,6 +44,14 @@ _DECIDERS: dict[type, Callable[[Context, Any], list[Event]]] = {
     rq.DeleteReservation: reservations.delete,
     rq.AddProducer: producers.add,
     rq.RemoveProducer: producers.remove,
+    rq.CancelWorkflow: workflows.cancel,
+    rq.ResumeWorkflow: workflows.resume,
+    rq.SetCron: crons.set_cron,
+    rq.RemoveCron: crons.remove,
+    rq.PauseCron: crons.pause,
+    rq.Notify: outside.notify,
+    rq.AddRemote: outside.add_remote,
+    rq.RemoveRemote: outside.remove_remote,
     rq.Schedule: lambda context, request: [],
     rq.Inspect: lambda context, request: [],
 }
@@ -56,6 +67,8 @@ _RESTRICTED: dict[type, tuple[Role, str]] = {
     rq.RemoveNodes: (Role.ADMINISTRATOR, "remove nodes"),
     rq.AddProducer: (Role.ADMINISTRATOR, "add a producer"),
     rq.RemoveProducer: (Role.ADMINISTRATOR, "remove a producer"),
+    rq.AddRemote: (Role.ADMINISTRATOR, "add a remote cluster"),
+    rq.RemoveRemote: (Role.ADMINISTRATOR, "remove a remote cluster"),
     rq.Reconfigure: (Role.ADMINISTRATOR, "change the configuration"),
 }
 

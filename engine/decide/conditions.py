@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
+from rota.engine.syntax import unknown
 from rota.engine.syntax.dependency import Written, parse_dependency
 from rota.errors import Refusal
 from rota.events.model import Condition, JobSpec
@@ -13,8 +14,9 @@ from rota.projections.state import Job, State
 _LOCAL_ID_BITS = 26
 
 
-def resolve_conditions(state: State, spec: JobSpec) -> tuple[Condition, ...]:
-    conditions = tuple(_resolve(state, written) for written in parse_dependency(spec.dependency))
+def resolve_conditions(state: State, user: str, spec: JobSpec) -> tuple[Condition, ...]:
+    terms = (_resolve(state, user, written) for written in parse_dependency(spec.dependency))
+    conditions = tuple({each.text: each for each in terms}.values())
     if spec.array:
         _check_pairing(state, spec.array, conditions)
     return conditions
@@ -34,8 +36,17 @@ def _check_pairing(state: State, array: str, conditions: Iterable[Condition]) ->
             runs_left -= len(paired) // 2
 
 
-def _resolve(state: State, written: Written) -> Condition:
-    kind, target, index, delay_minutes = written
+def _resolve(state: State, user: str, written: Written) -> Condition:
+    kind, target, index, delay_minutes, signal, source = written
+    if kind == "signal":
+        return Condition(str(written), kind, source=source or user, subject=signal)
+    written = written._replace(source="")
+    if source in state.remotes or source not in ("", state.cluster.name):
+        if source not in state.remotes:
+            raise unknown("remote cluster", source, state.remotes, "dependency")
+        if kind == "aftercorr" or delay_minutes:
+            raise Refusal("aftercorr and delays work only within a cluster", "dependency")
+        return Condition(f"{written}@{source}", kind, source=source, subject=str(written))
     if kind == "singleton":
         return Condition(kind, kind)
     if not 0 < target < state.next_job_id:

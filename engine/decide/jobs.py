@@ -8,7 +8,7 @@ from rota.engine.decide.context import Context
 from rota.errors import Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.model import JobState, Ranges
+from rota.events.model import JobState, Ranges, WorkflowState
 from rota.projections import ranges
 from rota.projections.state import Job, State
 
@@ -21,8 +21,15 @@ def cancel(context: Context, request: rq.Cancel) -> list[ev.Event]:
 
 
 def cancel_all(context: Context, request: rq.CancelAll) -> list[ev.Event]:
-    jobs = context.state.jobs.values()
-    events = (event for job in jobs for event in _cancel(context, job, (0, job.size)))
+    jobs, workflows = context.state.jobs.values(), context.state.workflows.values()
+    events = itertools.chain(
+        (
+            ev.WorkflowCancelled(each.id)
+            for each in workflows
+            if each.state is WorkflowState.RUNNING
+        ),
+        (event for job in jobs for event in _cancel(context, job, (0, job.size))),
+    )
     return list(itertools.islice(events, MAX_CANCELLED_AT_ONCE))
 
 
@@ -45,7 +52,8 @@ def hold(context: Context, request: rq.Hold) -> list[ev.Event]:
     job, tasks = context.select_own(request.job)
     if job is None or not (tasks := ranges.intersect(job.pending, tasks)):
         raise Refusal(f"job {request.job} is not pending, so it cannot be held")
-    tasks = ranges.subtract(tasks, job.held if context.user == job.user else job.locked)
+    if not job.retry_at_us:  # A hold must outlast the pause before a retry.
+        tasks = ranges.subtract(tasks, job.held if context.user == job.user else job.locked)
     return [ev.JobHeld(job.id, tasks)] if tasks else []
 
 
@@ -63,6 +71,8 @@ def requeue(context: Context, request: rq.Requeue) -> list[ev.Event]:
     job, tasks = context.select_own(request.job)
     if job is None:
         raise Refusal(f"job {request.job} ended too long ago: its script has been deleted")
+    if job.workflow_id and job.ended_us is not None:
+        raise Refusal(f"job {job.id} is part of a workflow: rota workflow resume {job.workflow_id}")
     if request.expedite:
         context.require(Role.OPERATOR, "put a job ahead of all others")
     if job.spec.interactive:

@@ -18,7 +18,7 @@ from rota.engine.syntax import unknown
 from rota.errors import Forbidden, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
-from rota.events.model import HOME, SECOND_US, JobSpec, Payload
+from rota.events.model import HOME, SECOND_US, Condition, JobSpec, Payload
 from rota.projections.arrays import parse_indices
 
 MAX_CANDIDATES = 256
@@ -32,13 +32,21 @@ def submit(context: Context, request: rq.Submit) -> list[ev.Event]:
     if request.spec.interactive:
         if request.spec.array or request.payload != Payload(b""):
             raise Refusal("an interactive job has no script, and cannot be an array", "array")
-    elif not request.payload.script.startswith(b"#!"):
+    else:
+        check_script(request.payload.script)
+    return [ev.JobSubmitted(context.state.next_job_id, context.user, *admit(context, request.spec))]
+
+
+def check_script(script: bytes) -> None:
+    if not script.startswith(b"#!"):
         raise Refusal("this does not look like a batch script: its first line must start with #!")
-    _check_array(context, request.spec)
-    _check_privileges(context, request.spec, JobSpec("", ""))
-    spec = _admit(context, context.user, request.spec, ())
-    conditions = resolve_conditions(context.state, spec) if spec.dependency else ()
-    return [ev.JobSubmitted(context.state.next_job_id, context.user, spec, conditions)]
+
+
+def admit(context: Context, spec: JobSpec) -> tuple[JobSpec, tuple[Condition, ...]]:
+    _check_array(context, spec)
+    _check_privileges(context, spec, JobSpec("", ""))
+    spec = _admit(context, context.user, spec, ())
+    return spec, resolve_conditions(context.state, context.user, spec) if spec.dependency else ()
 
 
 def update(context: Context, request: rq.Update) -> list[ev.Event]:
@@ -63,7 +71,7 @@ def update(context: Context, request: rq.Update) -> list[ev.Event]:
     spec = _admit(context, job.user, spec, job.spec.partitions)
     conditions = None
     if "dependency" in request.changes:
-        conditions = resolve_conditions(context.state, spec)
+        conditions = resolve_conditions(context.state, job.user, spec)
     if conditions or spec.name != job.spec.name:
         check_acyclic(context.state, job, spec.name, conditions)
     if spec == job.spec and conditions is None:
@@ -90,6 +98,8 @@ def _admit(context: Context, user: str, spec: JobSpec, already_in: tuple[str, ..
         if posixpath.normpath(getattr(spec, field)).startswith(_KEEPERS_OWN_FILES):
             problem = "a batch job has no terminal to share: name a file"
             raise Refusal(f"{problem} (without --error, both streams go to the output)", field)
+    if spec.retries and spec.interactive:
+        raise Refusal("an interactive job has no script to run again", "retries")
     if spec.throttle and not spec.array:
         raise Refusal("only an array can have a throttle", "throttle")
     _check_clusters(context, spec)

@@ -110,7 +110,7 @@ class Attempts:
                     self._record(ev.ShareReleased(*_attempt(run), share.node), CONTROLLER)
             is_done = self._has_run("controller_epilog", run)
             if is_done and len(run.released or ()) == len(run.shares):
-                self._record(conclusion(run, run.outcome), CONTROLLER)
+                self._record(conclusion(self._state.jobs[run.job_id], run, run.outcome), CONTROLLER)
         elif run.configuring and run.stop_as:
             self.fail(run, run.stop_as, "")
         elif (
@@ -196,7 +196,7 @@ class Attempts:
         known = outcome or run.outcome
         is_last = freed is not None and len(run.released or ()) + 1 == len(run.shares)
         if known and is_last and not scripts.controller_epilog:
-            self._record(conclusion(run, known, *used), by)
+            self._record(conclusion(self._state.jobs[run.job_id], run, known, *used), by)
             return
         if outcome:
             closes_nodes = bool(scripts.epilog) and not run.configuring

@@ -14,7 +14,7 @@ from rota.engine.scheduler.cycle import Cycle, Slot, Start
 from rota.engine.scheduler.placement import nodes_of
 from rota.engine.scheduler.queue import Entry, options_of
 from rota.engine.syntax import hostlist
-from rota.events.model import Ranges
+from rota.events.model import Condition, Ranges
 from rota.projections import ranges
 from rota.projections.state import Job
 
@@ -31,9 +31,14 @@ class Explanation(Struct):
     expected_nodes: str = ""
 
 
+def pending_reason(job: Job, task: int, now_us: int) -> str | None:
+    """Why it is not in line, if it is not."""
+    return "RetryBackoff" if task in (job.retry_at_us or ()) else waiting_reason(job, task, now_us)
+
+
 def explain(outlook: Outlook, job: Job, tasks: Ranges) -> Explanation:
     """For these pending tasks, which share their obstacles."""
-    reason = waiting_reason(job, tasks[0], outlook.now_us)
+    reason = pending_reason(job, tasks[0], outlook.now_us)
     found = Explanation(reason or outlook.reasons().get(job.id, "Priority"))
     found.obstacles += _before_the_queue(outlook, job, tasks)
     options = options_of(outlook.scheduler.indexes.catalogue, Ask.of_job(job))
@@ -52,7 +57,10 @@ def explain(outlook: Outlook, job: Job, tasks: Ranges) -> Explanation:
 
 
 def _before_the_queue(outlook: Outlook, job: Job, tasks: Ranges) -> Iterator[str]:
-    if held := ranges.intersect(tasks, job.held):
+    if at_us := (job.retry_at_us or {}).get(tasks[0]):
+        count = f"{job.retries_of(tasks[0])} of {job.spec.retries}"
+        yield f"it failed, and retry {count} is due at {clock(at_us)}; `rota release` hurries it"
+    elif held := ranges.intersect(tasks, job.held):
         label = job.id if held == job.held == job.pending else job.label(held)
         whose = "an operator's " * bool(ranges.intersect(held, job.locked))
         yield f"it is held; {whose}`rota release {label}` lets it go"
@@ -62,16 +70,16 @@ def _before_the_queue(outlook: Outlook, job: Job, tasks: Ranges) -> Iterator[str
     if failed := [t.condition.text for t in terms if ranges.intersect(blocked, t.failed)]:
         yield f"its dependency {wording.listing(failed)} can never be met"
     if open_terms := [t for t in terms if ranges.intersect(blocked, t.open)]:
-        described = (
-            t.condition.text + _target(outlook, job, t.condition.job_id) for t in open_terms
-        )
+        described = (t.condition.text + _target(outlook, job, t.condition) for t in open_terms)
         yield f"it waits for {joiner}{wording.listing(described)}"
     if job.eligible_us > outlook.now_us:
         yield f"it may not begin before {clock(job.eligible_us)}"
 
 
-def _target(outlook: Outlook, job: Job, target_id: int) -> str:
-    jobs = outlook.state.jobs
+def _target(outlook: Outlook, job: Job, condition: Condition) -> str:
+    if condition.source:
+        return f" (from {condition.source})" if condition.kind == "signal" else ""
+    jobs, target_id = outlook.state.jobs, condition.job_id
     if not target_id:
         namesakes = [
             str(other.id)

@@ -1,5 +1,6 @@
 """Turns a decoded record into one of the controller's own requests."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,14 +13,16 @@ from rota.engine.producers.records import Registry, check_size, read_fields
 from rota.engine.syntax import unknown
 from rota.errors import Refusal
 from rota.events import requests as rq
-from rota.events.model import HOME, JobSpec, Payload
+from rota.events.model import HOME, SIGNAL_NAME, JobSpec, Payload
 from rota.events.produced import ProducerRequest, RequestId
 from rota.units import parse_signal
 
 MAX_REASON_CHARACTERS = 1000
 
 _BLANK = msgspec.structs.asdict(ProducerRequest("-")) | {"request_id": ""}
-_SPEC_FIELDS = "array throttle dependency hold stdout stderr comment account time_limit_s begin_us"
+_SPEC_FIELDS = """
+    array throttle dependency hold retries stdout stderr comment account time_limit_s begin_us
+"""
 _DEMAND_FIELDS = {
     "nodes": "min_nodes",
     "tasks": "tasks",
@@ -123,6 +126,12 @@ def _signal(produced: ProducerRequest, *_: object) -> rq.Request:
         raise Refusal(f"invalid signal: {error}") from error
 
 
+def _notify(produced: ProducerRequest, *_: object) -> rq.Request:
+    if not re.fullmatch(SIGNAL_NAME, produced.signal):
+        raise Refusal("a signal's name has up to 200 letters, digits and _./=-")
+    return rq.Notify(produced.signal)
+
+
 def _reconfigure(produced: ProducerRequest, *_: object) -> rq.Request:
     try:
         return rq.Reconfigure(to_config(tomllib.loads(produced.config.removeprefix("\ufeff"))))
@@ -140,6 +149,7 @@ _ACTIONS: dict[str, tuple[tuple[str, ...], set[str], Translate]] = {
     "cancel": (("job",), set(), lambda each, *_: rq.Cancel(each.job)),
     "requeue": (("job",), set(), lambda each, *_: rq.Requeue(each.job)),
     "signal": (("job", "signal"), set(), _signal),
+    "notify": (("signal",), set(), _notify),
     "schedule": ((), set(), lambda *_: rq.Schedule()),
     "reconfigure": (("config",), set(), _reconfigure),
 }

@@ -21,6 +21,11 @@ class Table(StrEnum):
     ENDED_RUNS = "ended_runs"
     HISTORY = "history"
     CONFIGS = "configs"
+    WORKFLOWS = "workflows"
+    STAGES = "stages"
+    CRONS = "crons"
+    SIGNALS = "signals"
+    REMOTES = "remotes"
 
 
 Rows = dict[Table, dict[str, bytes]]

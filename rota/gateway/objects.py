@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rota.engine.outlook.forecast import waiting_reason
+from rota.engine.outlook.why import pending_reason
 from rota.engine.syntax import hostlist
 from rota.events.model import CPUS, GPU, MEMORY, SECOND_US, JobState, Ranges
 from rota.projections import ranges
@@ -92,7 +92,7 @@ def objects_of(
         found = _of_tasks(job, part, JobState.PENDING)
         if job.spec.throttle and found.tasks > 1:
             found.id = f"{found.id[:-1]}%{job.spec.throttle}]"
-        found.reason = waiting_reason(job, part[0], now_us) or reason_of(job)
+        found.reason = pending_reason(job, part[0], now_us) or reason_of(job)
         yield found
     for drop in job.drops:
         if part := ranges.intersect(drop.tasks, tasks):

@@ -66,6 +66,19 @@ def _nice(text: str) -> int:
     return int(text or 100)
 
 
+def _retries(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,3}|1000", text):
+        raise ValueError("expected a whole number from 0 to 1000")
+    return int(text)
+
+
+def _seconds(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,5}) ?([smh]?)", text.lower())
+    if not match:
+        raise ValueError("expected whole seconds, or a number with s, m or h")
+    return int(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
 def _exclusive(text: str) -> Fields:
     if text:
         raise ValueError("Rota has only plain --exclusive")
@@ -178,6 +191,8 @@ _ACTED_ON = (
 OWN_OPTIONS = {
     "json": Option("json", "", "", _set("_json")),
     "request-id": Option("request-id", "", "ID", _to("_request_id")),
+    "retries": Option("retries", "", "N", _to("retries", _retries)),
+    "retry-delay": Option("retry-delay", "", "SECONDS", _to("retry_delay_s", _seconds)),
     "webhook": Option("webhook", "", "URL", _to("webhook")),
     "throttle": Option(
         "throttle",

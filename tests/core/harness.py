@@ -48,6 +48,17 @@ def job_spec(**options):
     return msgspec.convert({"name": "job", "directory": "/", "demand": demand} | options, JobSpec)
 
 
+def workflow_request(jobs, **fields):
+    """`jobs` gives each name its `after`, its `when` and the options of `job_spec`."""
+    specs, members = {}, []
+    for name, options in jobs.items():
+        options = dict(options)
+        place = (tuple(options.pop("after", ())), options.pop("when", "success"))
+        spec = specs.setdefault(job_spec(**options), len(specs))
+        members.append(rq.WorkflowJob(name, b"#!/bin/sh\n" + name.encode(), spec, *place))
+    return rq.SubmitWorkflow("flow", tuple(specs), tuple(members), **fields)
+
+
 class PretendAgent:
     """A node whose jobs run until their time is up, or until they are told to stop."""
 
@@ -162,6 +173,7 @@ class Cluster:
         self.now_us = BEGINNING_US
         self.core = Core(State(), self.load, self.now_us)
         self.events = []
+        self.payloads = {}
         self.replayed = State()
         self.last_runs = {}
         """By task id, ended or not."""
@@ -354,6 +366,12 @@ class Cluster:
             if run := fold(self.replayed, stored):
                 self.last_runs[run.task_id] = run
         self.errands += batch.errands
+        for payload_id, payload in batch.payloads.items():
+            if payload is None:
+                self.payloads.pop(payload_id, None)
+            else:
+                assert payload_id > next(reversed(self.payloads), 0)
+                self.payloads[payload_id] = payload
         for name, orders in batch.orders.items():
             if self.agents[name].connected:
                 self.agents[name].obey(orders, self.now_us, self.fates)

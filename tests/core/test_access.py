@@ -7,7 +7,7 @@ from rota.errors import Refusal
 from rota.events import requests as rq
 from rota.events.config import Config
 from rota.events.model import Producer, Reservation, Token
-from tests.core.harness import HOUR, Cluster, at
+from tests.core.harness import HOUR, PAYLOAD, Cluster, at, job_spec, workflow_request
 
 USERS = ["bob", "olga", "adam", "root"]
 RUNNING, PENDING, HELD = "1", "2", "3"
@@ -26,6 +26,11 @@ def cluster():
     cluster.do(rq.IssueToken(token(1)), "alice")
     cluster.reserve("r", "n2", start=HOUR)
     cluster.do(rq.AddProducer(Producer("p", ("alice",))))
+    cluster.do(workflow_request({"a": {"hold": True}}), "alice")
+    cluster.do(rq.SetCron("c", "@daily", rq.Submit(job_spec(), PAYLOAD)), "alice")
+    cluster.do(rq.AddRemote("far", "far:1", "rota_0"))
+    cluster.do(workflow_request({"a": {"hold": True}}), "alice")
+    cluster.do(rq.CancelWorkflow(2), "alice")
     cluster.disconnect("n2")
     return cluster
 
@@ -56,6 +61,15 @@ RIGHTS = [
     (rq.IssueToken(token(2, "join", "")), "adam"),
     (rq.RevokeToken(token(1).id), "adam"),
     (rq.Inspect(), "bob"),
+    (workflow_request({"a": {}}), "bob"),
+    (rq.CancelWorkflow(1), "olga"),
+    (rq.ResumeWorkflow(2), "olga"),
+    (rq.SetCron("c", "@daily", rq.Submit(job_spec(), PAYLOAD)), "bob"),
+    (rq.PauseCron("c", "alice"), "olga"),
+    (rq.RemoveCron("c", "alice"), "olga"),
+    (rq.Notify("ready"), "bob"),
+    (rq.AddRemote("near", "near:1", "rota_0"), "adam"),
+    (rq.RemoveRemote("far"), "adam"),
 ]
 
 
