@@ -103,6 +103,8 @@ class Core:
         self._scheduler_wakes_us = 0
         for job in state.jobs.values():
             self._set_alarms(job)
+            for at_us in (job.retry_at_us or {}).values():
+                self._alarms.set(at_us, job.id)
 
     def lead(self, cluster: str, host: str, address: str, owner: str = "root") -> None:
         event = ev.EpochStarted(cluster, host, address, owner, epoch=self.state.cluster.epoch + 1)
@@ -121,8 +123,6 @@ class Core:
             self._dependencies.watch(job)
             if tasks := upkeep.due_retries(job, now_us):
                 self.record(ev.JobReleased(job.id, tasks), CONTROLLER)
-            elif job.retry_at_us:  # The task that it rang for was cancelled.
-                self._alarms.set(min(job.retry_at_us.values()), job.id)
             self.scheduler.review(job, now_us)
             if self._misses_deadline(job):
                 stop = ev.JobStopped(job.id, job.pending, JobState.DEADLINE, "DeadLine")
@@ -302,6 +302,8 @@ class Core:
                 self._progress.note_end(job)
             if isinstance(event, _MAY_MOVE_ALARMS):
                 self._set_alarms(job)
+            if isinstance(event, ev.JobInterrupted) and event.retry_at_us:
+                self._alarms.set(event.retry_at_us, job.id)
             return
         self.agents.observe(event, None, None)
         if isinstance(event, ev.WorkflowEvent):
@@ -322,8 +324,6 @@ class Core:
     def _set_alarms(self, job: Job) -> None:
         if job.eligible_us > self.now_us:
             self._alarms.set(job.eligible_us, job.id)
-        if job.retry_at_us:
-            self._alarms.set(min(job.retry_at_us.values()), job.id)
         if job.spec.deadline_us is not None and job.pending:
             self._alarms.set(Ask.of(job.user, job.spec).latest_start_us + 1, job.id)
 

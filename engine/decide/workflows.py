@@ -17,6 +17,7 @@ from rota.events.model import JobSpec, Recipe, StagePlan, WorkflowState
 from rota.projections.state import Workflow
 
 MAX_EDGES = 2_000_000
+MAX_WORKFLOWS_PER_USER = 10_000
 MAX_STAGES_PER_USER = 1_000_000
 # What one turn takes on. A stage weighs 10, and an edge 1.
 PART_WEIGHT = 10_000
@@ -67,8 +68,10 @@ def checked_parts(context: Context, request: rq.SubmitWorkflow) -> Iterator[Part
 
 def _check_room(context: Context, more: int) -> None:
     workflows = context.state.workflows.values()
-    own = sum(each.size for each in workflows if each.user == context.user and not each.ended_us)
-    if own + more > MAX_STAGES_PER_USER:
+    own = [each.size for each in workflows if each.user == context.user and not each.ended_us]
+    if len(own) >= MAX_WORKFLOWS_PER_USER:
+        raise Busy(f"a user may have {MAX_WORKFLOWS_PER_USER} unfinished workflows")
+    if sum(own) + more > MAX_STAGES_PER_USER:
         raise Busy(f"a user's unfinished workflows may have {MAX_STAGES_PER_USER} jobs in all")
 
 
