@@ -1,6 +1,7 @@
 """A workflow as a TOML file."""
 
 import os
+import re
 import sys
 import tomllib
 from typing import Any
@@ -29,9 +30,16 @@ def read_workflow(path: str) -> Workflow:
     except RecursionError as error:
         raise RotaError(f"{path} is not valid TOML: it is nested too deeply") from error
     except ValueError as error:
-        raise RotaError(f"{path} is not valid TOML: {error}") from error
+        raise RotaError(f"{path} is not valid TOML: {error}{_quoted_line(text, error)}") from error
     except Refusal as refusal:
         raise Refusal(f"{path}: {refusal}", refusal.field) from refusal
+
+
+def _quoted_line(text: str, error: ValueError) -> str:
+    """With escapes, since the fault may be a character that looks like a space or a quote."""
+    match = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(match[1]) - 1] if match else ""
+    return f"\n  {line[:100].encode('ascii', 'backslashreplace').decode()}" if line else ""
 
 
 def _workflow(document: dict[str, Any], default_name: str) -> Workflow:

@@ -286,7 +286,7 @@ def _script(run: object, preamble: list[str]) -> bytes:
         head, _, run = run.lstrip().partition("\n")
         if preamble and not _SHELL.match(head):
             raise Refusal("with env or for_each, a #! line must name a shell", "run")
-    script = os.fsencode("\n".join([head, *preamble, run, ""]))
+    script = "\n".join([head, *preamble, run, ""]).encode(errors="surrogateescape")
     if len(script) > MAX_SCRIPT_BYTES:
         raise Refusal(f"with its env and for_each, it may have {MAX_SCRIPT_BYTES} bytes", "run")
     return script

@@ -70,6 +70,7 @@ def test_defaults_give_way_and_a_handler_without_after_comes_last():
         (FILE + "[defaults]\ntime = 'x'", "defaults.time: invalid value"),
         (FILE + "gpus = 2", "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),
+        (FILE + "cpus =\xa02", "cpus =\\xa02"),
         ("[[jobs]]", "[jobs.NAME]"),
         ("", "at least one job"),
     ],
