@@ -87,6 +87,32 @@ class HealthConfig(Section, frozen=True):
     """On the disk that holds a node's spool."""
 
 
+class NotificationsConfig(Section, frozen=True):
+    """Nothing is sent anywhere until `allowed_urls`, `sendmail` or a `[[webhooks]]` is set."""
+
+    allowed_urls: Annotated[tuple[Text, ...], Meta(max_length=1000)] = ()
+    """A job's webhook must be one of these, or lie below one."""
+    sendmail: Text = ""
+    """The program's absolute path."""
+    mail_from: Text = ""
+    mail_domain: Text = ""
+    """Added to a recipient that has none."""
+    timeout_s: Annotated[int, Meta(ge=1, le=300)] = 10
+    first_retry_s: Annotated[int, Meta(ge=1, le=600)] = 5
+    give_up_after_s: Count = 86_400
+    secret_version: Count = 1
+    """Raising it replaces every signing secret."""
+
+
+class WebhookConfig(Section, frozen=True):
+    """The site's own receiver of events."""
+
+    name: Name
+    url: Text
+    events: tuple[Name, ...] = ()
+    """Their types. Empty is all."""
+
+
 class NodeConfig(Section, frozen=True):
     """Overrides and adds to what the named nodes' agents report."""
 
@@ -272,6 +298,8 @@ class Config(Section, frozen=True):
     access: AccessConfig = AccessConfig()
     scripts: ScriptsConfig = ScriptsConfig()
     health: HealthConfig = HealthConfig()
+    notifications: NotificationsConfig = NotificationsConfig()
+    webhooks: Annotated[tuple[WebhookConfig, ...], Meta(max_length=32)] = ()
     licenses: dict[Name, Amount] = {}
     settings: dict[Name, dict[str, Setting]] = {}
     """By the name of a policy or plugin."""

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 
 from rota.errors import Unavailable
 from rota.events.log import Log, Reader
+from rota.events.types import Event
 from rota.projections.replay import decode_next, latest_snapshot
 from rota.projections.rows import RowWriter
 from rota.projections.snapshots import encode_snapshot
@@ -21,6 +22,9 @@ RETRY_S = 0.5
 LINGER_PER_EVENT_S = 0.0005
 MAX_LINGER_S = 0.02
 
+Batch = list[tuple[Event, int]]
+"""Events, each with the size of its record."""
+
 logger = logging.getLogger(__name__)
 
 
@@ -30,8 +34,12 @@ class _ViewsLost(Exception):
 
 class Projector:
     def __init__(
-        self, log: Log, views: ViewStore, on_progress: Callable[[State], None] = lambda state: None
+        self,
+        log: Log,
+        views: ViewStore,
+        on_progress: Callable[[State, Batch], None] = lambda state, batch: None,
     ) -> None:
+        """`on_progress` is given the state that the views show, and the events that led to it."""
         self._log = log
         self._views = views
         self._on_progress = on_progress
@@ -94,8 +102,10 @@ class Projector:
         """Returns the views' position."""
         state = writer.state
         after_seq = state.seq
+        batch: Batch = []
         for record in records:
-            writer.apply(decode_next(record, state.seq), record)
+            writer.apply(event := decode_next(record, state.seq), record)
+            batch.append((event, len(record)))
             if state.seq in self._distrusted:
                 self._log.save_snapshot(state.seq, encode_snapshot(state))
         if records:
@@ -104,7 +114,7 @@ class Projector:
             position, _ = self._views.read({})
         if position < state.seq:
             raise _ViewsLost
-        self._on_progress(state)
+        self._on_progress(state, batch)
         # A large state is saved less often, so that saving stays a fixed share of the work.
         if state.seq - self._snapshot_seq >= max(SNAPSHOT_EVERY_EVENTS, len(state.jobs)):
             self._log.save_snapshot(state.seq, encode_snapshot(state))

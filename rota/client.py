@@ -94,7 +94,7 @@ class Client:
         `on_waiting` is given the first that has not, after a second and then now and again.
         """
         ended: list[Json] = []
-        path = "/v1/wait?briefly" if on_waiting else "/v1/wait"
+        path = "/v1/wait?wait_s=1" if on_waiting else "/v1/wait"
         while len(ended) < len(jobs):
             try:
                 ended += self._call("POST", path, jobs[len(ended) :])
@@ -102,15 +102,15 @@ class Client:
                 if on_waiting and len(ended) < len(jobs):
                     on_waiting(jobs[len(ended)])
             except Unavailable:
-                if not self._is_running():
+                if not self.is_running():
                     raise
                 time.sleep(1)
         return ended
 
     def wait_briefly(self, job: str) -> None:
-        self._call("POST", "/v1/wait?briefly", [job])
+        self._call("POST", "/v1/wait?wait_s=1", [job])
 
-    def _is_running(self) -> bool:
+    def is_running(self) -> bool:
         """Or may be. Other users cannot see the roles, only that `rota down` took the socket."""
         home = self.home
         if self.remote or not home.is_mine:
@@ -134,7 +134,7 @@ class Client:
                     raise RotaError(f"the cluster in {self.home.path} is another user's") from error
                 may_have_arrived |= not isinstance(error, _NOT_CONNECTED)
                 problem = self._why_not(error)
-                if not self._is_running() or isinstance(error, socket.gaierror):
+                if not self.is_running() or isinstance(error, socket.gaierror):
                     raise (Unavailable if may_have_arrived else NotRunning)(problem) from error
             deadline = deadline or time.monotonic() + self._retry_for_s
             if time.monotonic() > deadline:
@@ -148,7 +148,7 @@ class Client:
         if self.remote:
             cause = getattr(error, "strerror", None) or "no answer"
             return f"cannot reach a gateway at {self.remote.address}: {cause}"
-        if self._is_running():
+        if self.is_running():
             return f"the gateway does not answer; see {self.home.log_file}"
         is_anothers = os.path.isdir(self.home.path) and not os.access(self.home.path, os.W_OK)
         advice = "; start one with `rota up`"

@@ -31,6 +31,7 @@ class Home:
         self.default_config = f"{self.path}/rota.toml"
         self.data = f"{self.path}/data"
         self.membership = f"{self.data}/membership.json"
+        self.outbox = f"{self.data}/outbox.db"
         self.run = f"{self.path}/run"
         self.log_file = f"{self.run}/rota.log"
         self.controller_socket = f"{self.run}/controller.sock"

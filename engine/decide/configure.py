@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rota.engine.decide.context import Context
+from rota.engine.decide.notices import check_notifications
 from rota.engine.decide.site_policy import check_site_policy
 from rota.engine.scheduler.candidates import Catalogue
 from rota.engine.scheduler.plugins import PluginHost, is_storable
@@ -33,7 +34,7 @@ def reconfigure(context: Context, request: rq.Reconfigure) -> list[ev.Event]:
 
 def check_config(config: Config, plugins: PluginHost) -> None:
     """What the types alone cannot say."""
-    for key in ("partitions", "qos", "accounts", "limits", "switches", "blocks"):
+    for key in ("partitions", "qos", "accounts", "limits", "switches", "blocks", "webhooks"):
         _check_names(key, getattr(config, key))
     qos = {"all", *(each.name for each in config.qos)}
     parents = {each.name: each.parent for each in config.accounts}
@@ -57,6 +58,7 @@ def check_config(config: Config, plugins: PluginHost) -> None:
         _check_known("QOS", account.qos, qos, f"accounts.{at}.qos")
         _check_ancestry(account, parents, f"accounts.{at}.parent")
     check_site_policy(config)
+    check_notifications(config)
     _check_known(
         "policy or plugin in use named",
         list(config.settings),

@@ -59,7 +59,7 @@ def _print_rest(
     """Up to the size that the file had at first, so that a busy writer cannot keep this going."""
     end = None
     while end is None or offsets[path] < end:
-        part = client.about(job, f"/output?{stream}&offset={offsets.get(path, 0)}")
+        part = client.about(job, f"/output?stream={stream}&offset={offsets.get(path, 0)}")
         if part["size"] < offsets.setdefault(path, 0):  # A requeued job starts its file again.
             offsets[path], end = 0, None
             continue

@@ -3,7 +3,6 @@
 import os
 import time
 from importlib.metadata import version
-from typing import Any
 
 import msgspec
 
@@ -16,17 +15,18 @@ from rota.engine.scheduler.scheduler import Scheduler
 from rota.engine.scheduler.site import Site
 from rota.engine.syntax import hostlist
 from rota.errors import RotaError
-from rota.events.config import Config
 from rota.events.model import CPUS, GPU, MEMORY
 from rota.events.requests import Reply
+from rota.gateway import answers, notifications
 from rota.gateway.objects import moment
 from rota.gateway.reader import Reader
+from rota.home import Home
 from rota.projections.rows import live_state
 from rota.projections.state import Cluster, Node
 from rota.projections.views import Table
 
 
-def nodes(reader: Reader) -> list[dict[str, Any]]:
+def nodes(reader: Reader) -> list[answers.NodeObject]:
     state = reader.state(Table.CLUSTER, Table.NODES)
     site = Site(state.cluster.config, state.nodes.values())
     found = []
@@ -34,31 +34,31 @@ def nodes(reader: Reader) -> list[dict[str, Any]]:
         node, number = state.nodes[name], site.numbers[name]
         machine = site.machines[number]
         found.append(
-            {
-                "name": name,
-                "state": _node_state(node, machine.resources[CPUS]),
-                "cpus": machine.resources[CPUS],
-                "memory_mib": machine.resources[MEMORY],
-                "gpus": machine.resources.get(GPU, 0),
-                "resources": machine.resources,
-                "used": node.used,
-                "features": machine.features,
-                "partitions": [
+            answers.NodeObject(
+                name=name,
+                state=_node_state(node, machine.resources[CPUS]),
+                cpus=machine.resources[CPUS],
+                memory_mib=machine.resources[MEMORY],
+                gpus=machine.resources.get(GPU, 0),
+                resources=machine.resources,
+                used=node.used,
+                features=machine.features,
+                partitions=[
                     key for key, each in site.partition_nodes.items() if each >> number & 1
                 ],
-                "changeable_features": machine.changeable_features,
-                "weight": machine.weight,
-                "topology_address": (address := site.address(name)).path,
-                "topology_pattern": address.pattern,
-                "containment": node.containment,
-                "reason": node.closed_for or ("it does not answer" if node.lost else None),
-                "away_since": moment(node.away_since_us),
-            }
+                changeable_features=machine.changeable_features,
+                weight=machine.weight,
+                topology_address=(address := site.address(name)).path,
+                topology_pattern=address.pattern,
+                containment=node.containment,
+                reason=node.closed_for or ("it does not answer" if node.lost else None),
+                away_since=moment(node.away_since_us),
+            )
         )
     return found
 
 
-def _node_state(node: Node, cpus: int) -> str:
+def _node_state(node: Node, cpus: int) -> answers.NodeState:
     if node.down:
         return "down"
     if node.reboot and node.reboot.started_us:
@@ -86,35 +86,33 @@ def dump(reader: Reader) -> str:
     return dump_jobs(Scheduler(reader.state(), discovery.load, now_us), now_us, version("rota"))
 
 
-def reservations(reader: Reader) -> list[dict[str, Any]]:
+def reservations(reader: Reader) -> list[answers.ReservationObject]:
     now_us = time.time_ns() // 1000
     found = []
     for reservation in reader.state(Table.CLUSTER).cluster.reservations.values():
         if window := next_window(reservation, now_us):
             fields = msgspec.structs.asdict(reservation)
             del fields["start_us"]
-            found.append(
-                fields
-                | {
-                    "nodes": hostlist.compress(reservation.nodes),
-                    "active": window.start_us <= now_us,
-                    "start": moment(window.start_us),
-                    "end": moment(window.end_us),
-                }
-            )
-    return sorted(found, key=lambda each: (each["start"], each["name"]))
+            fields |= {
+                "nodes": hostlist.compress(reservation.nodes),
+                "active": window.start_us <= now_us,
+                "start": moment(window.start_us),
+                "end": moment(window.end_us),
+            }
+            found.append(answers.ReservationObject(**fields))
+    return sorted(found, key=lambda each: (each.start, each.name))
 
 
-def configuration(reader: Reader) -> dict[str, Config | str]:
+def configuration(reader: Reader) -> answers.RunningConfig:
     cluster = reader.state(Table.CLUSTER).cluster
-    return {"config": cluster.config, "source": cluster.config_source}
+    return answers.RunningConfig(cluster.config, cluster.config_source)
 
 
 def leader_address(reader: Reader) -> str:
     return live_state(*reader.views.read({Table.CLUSTER: None})).cluster.leader_address
 
 
-def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict[str, Any]:
+def status(reader: Reader, inspection: Reply | str, home: Home) -> answers.Status:
     """`inspection` is the controller's answer, or why there is none. It works with parts down."""
     warnings = [inspection] if isinstance(inspection, str) else list(inspection.warnings)
     reply = Reply(0) if isinstance(inspection, str) else inspection
@@ -130,25 +128,22 @@ def status(reader: Reader, inspection: Reply | str, default_config: str) -> dict
     if away:
         warnings.append(f"no agent is connected for {hostlist.compress(away)}")
     if cluster.configured:
-        warnings += _unapplied(cluster, cluster.config_source or default_config)
-    leader = {
-        "host": cluster.leader_host,
-        "address": cluster.leader_address,
-        "epoch": cluster.epoch,
-    }
-    return {
-        "cluster": cluster.name,
-        "leader": leader if reply.seq else None,
-        "seq": reply.seq or None,
-        "views_seq": state.seq,
-        "lag": max(0, reply.seq - state.seq) if reply.seq else None,
-        "nodes": {"up": len(state.nodes) - len(away), "away": len(away)},
-        "policy": cluster.config.scheduler.policy,
-        "policy_settings": health.get("settings", {}),
-        "plugins": cluster.config.scheduler.plugins,
-        "plugin_errors": health.get("errors", []),
-        "warnings": warnings,
-    }
+        warnings += _unapplied(cluster, cluster.config_source or home.default_config)
+    warnings += notifications.warnings(home, cluster)
+    leader = answers.Leader(cluster.leader_host, cluster.leader_address, cluster.epoch)
+    return answers.Status(
+        cluster=cluster.name,
+        leader=leader if reply.seq else None,
+        seq=reply.seq or None,
+        views_seq=state.seq,
+        lag=max(0, reply.seq - state.seq) if reply.seq else None,
+        nodes=answers.NodeCounts(len(state.nodes) - len(away), len(away)),
+        policy=cluster.config.scheduler.policy,
+        policy_settings=health.get("settings", {}),
+        plugins=cluster.config.scheduler.plugins,
+        plugin_errors=health.get("errors", []),
+        warnings=warnings,
+    )
 
 
 def _unapplied(cluster: Cluster, path: str) -> list[str]:

@@ -6,6 +6,7 @@ from rota.engine.config_diff import changes
 from rota.errors import Refusal, RotaError
 from rota.events.config import Config
 from rota.events.types import ConfigApplied
+from rota.gateway.answers import ConfigStep, ConfigVersion
 from rota.gateway.objects import moment
 from rota.gateway.reader import NotFound, Reader
 from rota.projections.rows import parse_history
@@ -14,7 +15,7 @@ from rota.projections.views import Table
 VERSIONS_PER_PAGE = 20
 
 
-def history(reader: Reader, upto: str) -> list[dict[str, Any]]:
+def history(reader: Reader, upto: str) -> list[ConfigStep]:
     """One page that ends at that version, oldest first."""
     last = _number(reader, upto)
     first = max(1, last - VERSIONS_PER_PAGE + 1)
@@ -22,15 +23,15 @@ def history(reader: Reader, upto: str) -> list[dict[str, Any]]:
     before = events.pop(0).config if first > 1 else Config()
     page = []
     for number, event in enumerate(events, first):
-        page.append(_heading(number, event) | {"changes": changes(before, event.config)})
+        page.append(ConfigStep(**_heading(number, event), changes=changes(before, event.config)))
         before = event.config
     return page
 
 
-def version(reader: Reader, name: str) -> dict[str, Any]:
+def version(reader: Reader, name: str) -> ConfigVersion:
     number = _number(reader, name)
     (event,) = _events(reader, range(number, number + 1))
-    return _heading(number, event) | {"config": event.config}
+    return ConfigVersion(**_heading(number, event), config=event.config)
 
 
 def _number(reader: Reader, name: str) -> int:

@@ -2,11 +2,11 @@
 
 import threading
 from contextlib import closing
-from typing import Any
 
 from rota.engine.access import Role, require, role_of
 from rota.events.log import Log
 from rota.events.requests import AddProducer
+from rota.gateway.answers import ProducerObject
 from rota.projections.state import State
 
 
@@ -18,18 +18,18 @@ def open_topic(log: Log, state: State, user: str, request: AddProducer) -> None:
         request.end_offset = mailbox.end()
 
 
-def listing(log: Log, state: State) -> list[dict[str, Any]]:
+def listing(log: Log, state: State) -> list[ProducerObject]:
     return [
-        {
-            "name": each.producer.name,
-            "users": each.producer.users,
-            "role": each.producer.role,
-            "schema_registry": each.producer.schema_registry,
-            "topic": each.topic,
-            "kafka": log.client_settings,
-            "next_offset": each.next_offset,
-            "accepted": each.accepted,
-            "refused": each.refused,
-        }
+        ProducerObject(
+            name=each.producer.name,
+            users=each.producer.users,
+            role=each.producer.role,
+            schema_registry=each.producer.schema_registry,
+            topic=each.topic,
+            kafka=log.client_settings,
+            next_offset=each.next_offset,
+            accepted=each.accepted,
+            refused=each.refused,
+        )
         for each in list(state.producers.values())
     ]

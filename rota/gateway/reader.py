@@ -8,7 +8,8 @@ from rota.engine.syntax.selection import parse_selection
 from rota.errors import Refusal, Unavailable
 from rota.events.log import Log
 from rota.events.model import Ranges
-from rota.projections.projector import Projector
+from rota.gateway.recent import RecentEvents
+from rota.projections.projector import Batch, Projector
 from rota.projections.rows import LIVE_TABLES, live_state, parse_rows
 from rota.projections.state import Job, Run, State
 from rota.projections.views import Query, Rows, Table, ViewStore
@@ -25,7 +26,7 @@ class Reader:
 
     def __init__(self, log: Log, views: ViewStore, on_change: Callable[[], object]) -> None:
         """`on_change` is called from the projector's thread."""
-        self.views = views
+        self.log, self.views, self.recent = log, views, RecentEvents()
         self.projector = Projector(log, views, self._note_progress)
         self._on_change = on_change
         self._needed_seq = self._projected_seq = 0
@@ -41,8 +42,9 @@ class Reader:
         """The latest that the projector has folded. It changes under whoever holds it."""
         return self._projected if self.projector.caught_up.is_set() else None
 
-    def _note_progress(self, state: State) -> None:
+    def _note_progress(self, state: State, batch: Batch) -> None:
         seq = state.seq
+        self.recent.extend(batch, seq)
         if self._projected is None or seq >= self._projected.seq:  # A rebuild begins in the past.
             self._projected = state
         if seq != self._projected_seq:
@@ -51,6 +53,21 @@ class Reader:
                 self.require(seq)
                 self._progress.notify_all()
             self._on_change()
+
+    def projected_seq(self) -> int:
+        """How far the projector is, once that is past all that has been acknowledged."""
+        needed_seq = self._needed_seq
+        if self._projected_seq < needed_seq:
+            self.projector.hurry.set()
+        if self.projector.caught_up.wait(MAX_WAIT_S):
+            with self._progress:
+                if self._progress.wait_for(lambda: self._projected_seq >= needed_seq, MAX_WAIT_S):
+                    return self._projected_seq
+        raise Unavailable("the views have not yet caught up with the log; see `rota status`")
+
+    def owner_of(self, job_id: int) -> str:
+        job = (self._projected and self._projected.job(job_id)) or self._job(job_id)
+        return job.user if job else ""
 
     def read(self, query: Query) -> tuple[int, Rows]:
         needed_seq, deadline = self._needed_seq, time.monotonic() + MAX_WAIT_S

@@ -18,6 +18,8 @@ from rota.engine.tasks import until_first
 from rota.errors import Forbidden, Unavailable
 from rota.events.log import Log
 from rota.gateway.api import Api
+from rota.gateway.http import application
+from rota.gateway.notifications import keep_notifier
 from rota.home import Home
 from rota.projections.views import ViewStore
 
@@ -26,6 +28,8 @@ IDENTITY_RETRY_S = 0.1
 REVIEW_EVERY_S = 1
 THREADS = 32
 """Several times what one user may keep busy."""
+
+_GARBAGE = (HttpProcessingError, web.RequestPayloadError)
 
 
 async def run_gateway(home: Home, address: str, log: Log, views: ViewStore) -> None:
@@ -49,11 +53,11 @@ async def run_gateway(home: Home, address: str, log: Log, views: ViewStore) -> N
 
     projector = threading.Thread(target=project, name="projector", daemon=True)
     projector.start()
-    runner = web.AppRunner(api.application(), access_log=None, handler_cancellation=True)
+    runner = web.AppRunner(application(api), access_log=None, handler_cancellation=True)
     await runner.setup()
     assert runner.server is not None
     reception = _Reception(api, runner.server)
-    duties = [stop.wait(), api.uplink.stay_connected()]
+    duties = [stop.wait(), api.uplink.stay_connected(), keep_notifier(home, api.reader)]
     for path, is_public, greet in (
         (home.nodes_socket, False, reception.greet_local_node),
         (home.streams_socket, True, reception.greet_local_caller),
@@ -71,7 +75,7 @@ async def run_gateway(home: Home, address: str, log: Log, views: ViewStore) -> N
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
     """A caller's garbage must not fill the log."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+    return not (record.exc_info and isinstance(record.exc_info[1], _GARBAGE))
 
 
 class _Reception:

@@ -1,0 +1,1 @@
+"""The routes, by subject. Their docstrings and annotations are the OpenAPI document."""
