@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo demo-kafka test test-cgroup lint schemas bench
+.PHONY: demo demo-kafka test test-cgroup lint schemas reference fuzz-api bench
 
 demo: .venv/has-test
 	$(BIN)/python -m examples.demo
@@ -26,6 +26,14 @@ lint: .venv/has-lint
 
 schemas: .venv/has-test
 	$(BIN)/python -m rota.events.avro
+
+reference: schemas
+	$(BIN)/python -m rota.events.reference > docs/events.md
+
+# Each run has a new seed. ROTA_FUZZ_SEED repeats one.
+fuzz-api: .venv/has-test
+	ROTA_FUZZ_EXAMPLES=500 ROTA_FUZZ_SEED=$${ROTA_FUZZ_SEED:-$$(date +%s)} \
+		$(BIN)/pytest -s -o timeout=3600 tests/e2e/test_api_fuzz.py
 
 # Needs Slurm too: see docs/benchmarks.md.
 bench: .venv/has-test .venv/has-bench

@@ -30,8 +30,8 @@ rota events --new --node gpu01               # follows, from the log's end
 | `--node` | That name this node, or that it reported |
 
 Each takes a list, and an event must pass all that are given. The cluster's owner, on the head
-machine, reads the log itself, so that works while the cluster is down. Others go through the gateway,
-and follow through its restarts.
+machine, reads the log itself, so that works while the cluster is down. Others go through the
+gateway, and follow through its restarts.
 
 ## Who sees what
 
@@ -42,8 +42,8 @@ Scripts, environments, tokens and signing secrets are in no event.
 
 ## Fields of every event
 
-As JSON, an event also has `type`, its name. Inside an event, JSON may leave out a field that has its
-default. A fingerprint is bytes 2 to 9 of an Avro record.
+As JSON, an event also has `type`, its name. Inside an event, JSON may leave out a field that has
+its default. A fingerprint is bytes 2 to 9 of an Avro record.
 """
 
 

@@ -4,10 +4,10 @@ import json
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from rota import sockets
-from rota.errors import Forbidden, Refusal, RotaError, Unavailable
+from rota.errors import Forbidden, NotFound, Refusal, RotaError, Unavailable
 from rota.home import Home
 
 TYPE_CHECKING = False
@@ -20,14 +20,22 @@ REQUESTS_PER_CALL = 1000
 RETRY_FOR_S = 20
 CONNECT_TIMEOUT_S = 5
 ANSWER_TIMEOUT_S = 300
+LONG_POLL_S = 20
 
 _NO_GATEWAY = 502
 """From a node's agent, which has passed nothing on."""
+_ERRORS = {503: Unavailable, 403: Forbidden, 404: NotFound}
+_NEVER = float("inf")
 _NOT_CONNECTED = (FileNotFoundError, ConnectionRefusedError, socket.gaierror)
 
 
 class NotRunning(Unavailable):
     """The request reached nobody."""
+
+
+def held_for_s(until: float) -> float:
+    """How long a gateway may hold an answer back."""
+    return round(max(0, min(LONG_POLL_S, until - time.monotonic())), 3)
 
 
 class Remote:
@@ -53,14 +61,43 @@ class Remote:
 
 
 class Client:
-    def __init__(self, home: Home | None = None, retry_for_s: float = RETRY_FOR_S) -> None:
-        address = "" if home else os.environ.get("ROTA_ADDRESS")
-        self.remote = Remote(address, os.environ.get("ROTA_TOKEN", "")) if address else None
+    def __init__(
+        self,
+        home: Home | None = None,
+        retry_for_s: float = RETRY_FOR_S,
+        remote: Remote | None = None,
+    ) -> None:
+        address = "" if home or remote else os.environ.get("ROTA_ADDRESS")
+        self.remote = Remote(address, os.environ.get("ROTA_TOKEN", "")) if address else remote
         self.home = home or Home()
         self._retry_for_s = retry_for_s
 
     def get(self, path: str) -> "Any":
         return self._call("GET", path, None)
+
+    def event_pages(
+        self, query: str, after: int | None, follow: bool, until: float = _NEVER
+    ) -> "Iterator[Json]":
+        """From the log's end if `after` is None. Following outlasts any outage but `rota down`."""
+        while True:
+            position = "new" if after is None else f"after={after}"
+            wait_s = held_for_s(until) if follow and after is not None else 0
+            path = f"/v1/events?{position}&wait_s={wait_s}&{query}".removesuffix("&")
+            page = self.patiently(path, until=until) if follow else self.get(path)
+            yield page
+            if page["caught_up"] and not follow:
+                return
+            after = page["next"]
+
+    def patiently(self, path: str, body: object = None, until: float = _NEVER) -> "Any":
+        """Asks through any outage short of `rota down`, up to a moment of the monotonic clock."""
+        while True:
+            try:
+                return self._call("GET" if body is None else "POST", path, body)
+            except Unavailable:
+                if not self.__is_running() or time.monotonic() > until:
+                    raise
+                time.sleep(1)
 
     def about(self, job: str, question: str = "") -> "Any":
         if not job or job.strip("0123456789_[]-,:%"):
@@ -96,21 +133,16 @@ class Client:
         ended: list[Json] = []
         path = "/v1/wait?wait_s=1" if on_waiting else "/v1/wait"
         while len(ended) < len(jobs):
-            try:
-                ended += self._call("POST", path, jobs[len(ended) :])
-                path = "/v1/wait"
-                if on_waiting and len(ended) < len(jobs):
-                    on_waiting(jobs[len(ended)])
-            except Unavailable:
-                if not self.is_running():
-                    raise
-                time.sleep(1)
+            ended += self.patiently(path, jobs[len(ended) :])
+            path = "/v1/wait"
+            if on_waiting and len(ended) < len(jobs):
+                on_waiting(jobs[len(ended)])
         return ended
 
     def wait_briefly(self, job: str) -> None:
         self._call("POST", "/v1/wait?wait_s=1", [job])
 
-    def is_running(self) -> bool:
+    def _is_running(self) -> bool:
         """Or may be. Other users cannot see the roles, only that `rota down` took the socket."""
         home = self.home
         if self.remote or not home.is_mine:
@@ -134,21 +166,21 @@ class Client:
                     raise RotaError(f"the cluster in {self.home.path} is another user's") from error
                 may_have_arrived |= not isinstance(error, _NOT_CONNECTED)
                 problem = self._why_not(error)
-                if not self.is_running() or isinstance(error, socket.gaierror):
+                if not self._is_running() or isinstance(error, socket.gaierror):
                     raise (Unavailable if may_have_arrived else NotRunning)(problem) from error
             deadline = deadline or time.monotonic() + self._retry_for_s
             if time.monotonic() > deadline:
                 raise (Unavailable if may_have_arrived else NotRunning)(problem)
             time.sleep(0.2 if self.remote else 0.02)
         if status != 200:
-            raise {503: Unavailable, 403: Forbidden}.get(status, Refusal)(answer["error"])
+            raise _ERRORS.get(status, Refusal)(answer["error"])
         return answer
 
     def _why_not(self, error: Exception) -> str:
         if self.remote:
             cause = getattr(error, "strerror", None) or "no answer"
             return f"cannot reach a gateway at {self.remote.address}: {cause}"
-        if self.is_running():
+        if self._is_running():
             return f"the gateway does not answer; see {self.home.log_file}"
         is_anothers = os.path.isdir(self.home.path) and not os.access(self.home.path, os.W_OK)
         advice = "; start one with `rota up`"

@@ -23,6 +23,10 @@ class Forbidden(Refusal):
     """The caller lacks the right."""
 
 
+class NotFound(Refusal):
+    """What it names does not exist."""
+
+
 class Busy(Refusal):
     """The same request may be granted later."""
 

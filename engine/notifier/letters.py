@@ -60,9 +60,8 @@ def compose(
         "Exit code": report.exit_code,
         "Nodes": report.nodes,
         "Elapsed": None if report.elapsed_s is None else timedelta(seconds=report.elapsed_s),
-        "Tasks": f"{report.tasks}, {report.failed_tasks} unsuccessful"
-        if report.tasks > 1
-        else None,
+        "Tasks": report.tasks if report.tasks > 1 else None,
+        "Failed": report.failed_tasks if report.tasks > 1 and outcome else None,
     }
     lines = [f"{label + ':':11}{value}" for label, value in facts.items() if value is not None]
     message.set_content("\n".join(lines))

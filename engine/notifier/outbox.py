@@ -66,7 +66,8 @@ class Outbox:
         self._db.executescript(_SCHEMA)
         query = "SELECT seq, clock_us FROM position WHERE log = ?"
         found = self._db.execute(query, (self._log_identity,)).fetchone()
-        self.seq, self.clock_us = found or (0, 0)
+        self.seq: int = found[0] if found else 0
+        self.clock_us: int = found[1] if found else 0
         self.receivers: Counter[Receiver] = Counter()
         """How many notices wait for each."""
         self._counts: Counter[tuple[str, str]] = Counter()

@@ -16,7 +16,7 @@ from rota.gateway import openapi
 from rota.gateway.answers import Problem
 from rota.gateway.api import Api, Call
 from rota.gateway.callers import Caller
-from rota.gateway.endpoints import about_cluster, about_events, about_jobs
+from rota.gateway.endpoints import about_cluster, about_events, about_flows, about_jobs
 from rota.gateway.reader import NotFound
 from rota.gateway.routes import Route, Routes, one_page
 
@@ -28,7 +28,7 @@ TRANSFER_S = 60
 _TOO_LARGE = f"a request may have {MAX_BODY_BYTES} bytes"
 _STATUSES = {Unavailable: 503, NotFound: 404, Forbidden: 403, RotaError: 400}
 
-ROUTES = Routes([*about_jobs.route, *about_events.route, *about_cluster.route])
+ROUTES = Routes([*about_jobs.route, *about_flows.route, *about_events.route, *about_cluster.route])
 _document = cache(partial(openapi.document, ROUTES))
 
 

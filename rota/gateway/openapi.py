@@ -103,7 +103,7 @@ def _json(schema: Any) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}
 
 
-def _structs(base: type) -> Iterator[type]:
+def _structs(base: Any) -> Iterator[type]:
     for cls in base.__subclasses__():
         if cls.__module__.startswith("rota."):
             yield cls

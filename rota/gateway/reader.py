@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from rota.engine.syntax.selection import parse_selection
-from rota.errors import Refusal, Unavailable
+from rota.errors import NotFound as NotFound
+from rota.errors import Unavailable
 from rota.events.log import Log
 from rota.events.model import Ranges
 from rota.gateway.recent import RecentEvents
@@ -15,10 +16,6 @@ from rota.projections.state import Job, Run, State
 from rota.projections.views import Query, Rows, Table, ViewStore
 
 MAX_WAIT_S = 10
-
-
-class NotFound(Refusal):
-    pass
 
 
 class Reader:

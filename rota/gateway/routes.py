@@ -99,6 +99,5 @@ def one_page(items: list[Any], key: Key, limit: int | None, cursor: str) -> tupl
     if limit is None and not cursor:
         return items, ""
     rest = sorted((each for each in items if key(each) > cursor), key=key)
-    return (
-        (rest, "") if limit is None or len(rest) <= limit else (rest[:limit], key(rest[limit - 1]))
-    )
+    page = rest[:limit]
+    return page, key(page[-1]) if len(page) < len(rest) else ""

@@ -22,6 +22,7 @@ Version = Annotated[str, Meta(description="A number, or `running`.", examples=["
 
 route = Routes()
 _name = attrgetter("name")
+_counter = attrgetter("name", "resource", "user", "project", "partition", "host")
 
 
 @route("GET /v1/status")
@@ -85,16 +86,13 @@ async def topology(call: Call) -> list[Branch]:
     return await call.ask(cluster.topology)
 
 
-@route("GET /v1/limits", paged_by=lambda e: str([e.name, e.resource, *_members(e)]))
+@route("GET /v1/limits", paged_by=lambda each: str(_counter(each)))
 async def list_limits(
     call: Call,
     user: Annotated[str, Meta(description="Only those that bear on this user.")] | None = None,
 ) -> list[LimitUse]:
     """What is in use against each of the site's caps."""
     return await call.ask(cluster.limits, user)
-
-
-_members = attrgetter("user", "project", "partition", "host")
 
 
 @route("GET /v1/dump")

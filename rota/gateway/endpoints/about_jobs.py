@@ -133,9 +133,9 @@ async def job_history(call: Call, job: JobId) -> list[AnyEvent]:
 
 
 @route("GET /v1/jobs/{job}/start")
-async def await_start(call: Call, job: JobId, wait_s: WaitS = LONG_POLL_S) -> JobObject:
-    """A job, as soon as it has started or ended, or after `wait_s` as it is."""
-    async for _ in call.api.changes(wait_s):
+async def await_start(call: Call, job: JobId, briefly: bool = False) -> JobObject:
+    """A job, as soon as it has started or ended; or as it is after 20 s, or briefly after 1 s."""
+    async for _ in call.api.changes(1 if briefly else LONG_POLL_S):
         found = await call.ask(jobs.summed_up, job)
         if found.started or found.ended:
             break

@@ -1,0 +1,138 @@
+"""Schemathesis finds no crash, hang, 5xx or undocumented answer. `make fuzz-api` runs it longer.
+
+Nothing that it generates can run or call out: the cluster's agent is stopped first, and `disarm`
+takes out whatever the controller, the gateway or the notifier would run, open or dial.
+"""
+
+import os
+import socket
+from collections import Counter
+
+import hypothesis
+import pytest
+import requests
+import schemathesis
+import urllib3
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi import checks
+
+from rota import sockets
+from rota.events.config import Config
+from rota.gateway.http import ROUTES
+from tests.cluster import Cluster, eventually
+
+EXAMPLES = int(os.environ.get("ROTA_FUZZ_EXAMPLES", 6))
+SEED = int(os.environ.get("ROTA_FUZZ_SEED", 1))
+HANG_S = 15
+CHECKS = [
+    not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_schema_conformance,
+]
+ARMED = ("scripts", "health", "notifications", "webhooks", "source", "schema_registry")
+# A section that is in neither list fails the test, so that somebody decides.
+HARMLESS = """scheduler priority jobs access licenses settings nodes partitions qos accounts groups
+    limits topology switches blocks preemption calendar dedicated_times outages"""
+
+
+def disarm(value, dead_end):
+    if isinstance(value, list):
+        return [disarm(each, dead_end) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: dead_end if key == "address" else disarm(each, dead_end)
+        for key, each in value.items()
+        if key not in ARMED and not str(key).endswith(("_file", "_command"))
+    }
+
+
+def session_on(path):
+    class Connection(urllib3.connection.HTTPConnection):
+        def _new_conn(self):
+            return sockets.connect(path, HANG_S)
+
+    class Pool(urllib3.HTTPConnectionPool):
+        ConnectionCls = Connection
+
+    session, adapter = requests.Session(), requests.adapters.HTTPAdapter()
+    adapter.poolmanager.pool_classes_by_scheme = {"http": Pool}
+    session.adapters.clear()
+    session.mount("http://", adapter)
+    session.trust_env = False
+    return session
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("fuzz")) as cluster, socket.socket() as dead_end:
+        dead_end.bind(("127.0.0.1", 0))
+        messages = cluster.write("messages", "")
+        with open(messages, "a") as log:
+            roles = [cluster.start("controller", stderr=log)]
+            eventually(lambda: cluster.home.pid_of("controller"))
+            roles.append(cluster.start("gateway", stderr=log))
+            eventually(lambda: os.path.exists(cluster.home.gateway_socket))
+            agent = cluster.start("agent", "--cpus", 4, stderr=log)
+        eventually(cluster.nodes)
+        cluster.wait(cluster.send("true", stdout="/dev/null"))
+        cluster.send("true", hold=True)
+        cluster.send("true", hold=True, array="0-3")
+        cluster.run("workflow", "run", cluster.write("w.toml", WORKFLOW))
+        agent.terminate()
+        agent.wait()
+        eventually(lambda: not cluster.home.pid_of("keeper"))
+        session = session_on(cluster.home.gateway_socket)
+        schema = schemathesis.openapi.from_dict(session.get("http://rota/v1/openapi.json").json())
+        yield schema, session, f"127.0.0.1:{dead_end.getsockname()[1]}"
+        assert [role.poll() for role in roles] == [None, None]
+        assert "Traceback" not in messages.read_text()
+        cluster.run("verify")
+
+
+WORKFLOW = '[jobs.a]\nrun = "true"\ndependency = "afterok:2"\n[jobs.b]\nrun = "true"\nafter = "a"\n'
+
+
+def test_every_section_of_the_configuration_is_known_to_be_harmless_or_is_taken_out():
+    assert set(Config.__struct_fields__) <= {*ARMED, *HARMLESS.split()}
+
+
+def test_the_document_is_valid_openapi(target):
+    target[0].validate()
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route.method} {route.path}")
+def test_generated_requests_get_documented_answers(target, route):
+    schema, session, dead_end = target
+    operation, statuses = schema[route.path][route.method], Counter()
+    names = route.parameters.__struct_fields__
+    at_once = {name: 0 for name in ("wait_s", "for_s") if name in names}
+    cases = operation.as_strategy()
+    if names or route.body_type:
+        cases |= operation.as_strategy(generation_mode=GenerationMode.NEGATIVE)
+
+    @hypothesis.seed(SEED)
+    @hypothesis.settings(
+        max_examples=EXAMPLES * (5 if route.body_type else 1),
+        deadline=None,
+        database=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(cases)
+    def fuzz(case):
+        case.body = disarm(case.body, dead_end)
+        if at_once or "briefly" in names:  # To hold an answer back is these routes' job.
+            case.query = {**(case.query or {}), **(at_once or {"briefly": "true"})}
+        response = case.call(base_url="http://rota", session=session, timeout=HANG_S)
+        statuses[response.status_code] += 1
+        if response.status_code == 503 and route.path.endswith("/output"):
+            assert "node" in response.json()["error"]  # Its agent is stopped.
+        else:
+            case.validate_response(response, checks=CHECKS)
+
+    fuzz()
+    print(f"seed {SEED}: {dict(statuses)}")
+    assert statuses
