@@ -42,6 +42,7 @@ bench: .venv/has-test .venv/has-bench
 	$(BIN)/python -m benchmarks.scheduler
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.nodes
+	$(BIN)/python -m benchmarks.workflows
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rota needs Python 3.11+")'

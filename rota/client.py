@@ -95,7 +95,7 @@ class Client:
             try:
                 return self._call("GET" if body is None else "POST", path, body)
             except Unavailable:
-                if not self.__is_running() or time.monotonic() > until:
+                if not self._is_running() or time.monotonic() > until:
                     raise
                 time.sleep(1)
 

@@ -41,6 +41,7 @@ COMMANDS = {
     "config": ("config", "show, check, apply, compare, roll back or import the configuration"),
     "schedule": ("cluster", "run a scheduling pass now"),
     "events": ("eventlog", "print or follow the events, with filters"),
+    "notifications": ("notifications", "the webhooks and mail that wait, and signing secrets"),
     "rebuild": ("eventlog", "wipe the views and rebuild them from the log"),
     "verify": ("eventlog", "check the views and snapshots against a full replay"),
     "simulate": ("simulate", "run a workload trace through the scheduler"),

@@ -37,7 +37,7 @@ def document(routes: list[Route]) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schema_of)
-    whole = {
+    whole: dict[str, Any] = {
         "openapi": "3.1.0",
         "info": {"title": "Rota", "version": version("rota")},
         "security": [{"token": []}, {}],  # The local socket needs none.
@@ -51,6 +51,8 @@ def document(routes: list[Route]) -> dict[str, Any]:
             },
         },
     }
+    # What is not HTTP, or has a line of over 8 KiB, is refused before it reaches a route.
+    whole["components"]["responses"]["400"]["content"]["text/plain"] = {}
     _make_portable(whole)
     return whole
 

@@ -31,7 +31,7 @@ _PAGING = [
     ),
     (
         "cursor",
-        Annotated[str, Meta(max_length=20_000, description="From the `Link` of the page before.")],
+        Annotated[str, Meta(description="From the `Link` of the page before.")],
         "",
     ),
 ]

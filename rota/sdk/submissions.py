@@ -87,7 +87,7 @@ class Submission:
             raise Refusal("give either a command, or a script and its arguments")
         choices = _choices(options)
         if command:
-            text = command if isinstance(command, str) else shlex.join(map(os.fspath, command))
+            text = command if isinstance(command, str) else shlex.join(map(os.fsdecode, command))
             choices.choose(OPTIONS["wrap"], text, "")
         operands = [] if script is None else [os.path.abspath(script), *arguments]
         made = request.Submission(choices, operands)

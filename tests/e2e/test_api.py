@@ -184,7 +184,8 @@ def test_a_user_sees_no_others_tokens_or_webhooks(site, client):
 def test_following_outlasts_a_gateway_and_the_owner_reads_while_it_is_down(site, client):
     events = client.events(JobEvent, after=None, follow=True)
     first = client.submit("true")
-    assert isinstance(seen := next(events), JobSubmitted)
+    seen = next(events)
+    assert isinstance(seen, JobSubmitted)
     follower = site.start("events", "-f", "--json", "--type=JobCompleted", f"--after={seen.seq}")
     site.kill("gateway")
     second = client.submit("true", after=first)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import AsyncIterator
 from functools import partial
+from hashlib import sha256
 from typing import Annotated
 
 import msgspec
@@ -92,7 +93,12 @@ async def stream_events(
         position, wait_s = page.next, min(HEARTBEAT_S, deadline - time.monotonic())
 
 
-@route("GET /v1/notifications", paged_by=lambda each: f"{each.kind} {each.owner} {each.address}")
+def _receiver(backlog: Backlog) -> str:
+    """A whole URL could make the cursor too long to send."""
+    return f"{backlog.kind} {backlog.owner} {sha256(backlog.address.encode()).hexdigest()}"
+
+
+@route("GET /v1/notifications", paged_by=_receiver)
 async def list_backlogs(call: Call) -> list[Backlog]:
     """Your receivers for which webhooks or mail wait; for an administrator, everyone's."""
     cluster = (await call.api.callers.state()).cluster
