@@ -120,9 +120,11 @@ def _describe_fields(cls: Any, component: dict[str, Any]) -> None:
 
 
 def _make_portable(value: Any) -> None:
-    """JSON Schema's regular expressions are JavaScript's."""
+    """JSON Schema's regular expressions are JavaScript's, and it does not check an encoding."""
     if isinstance(value, dict) and isinstance(value.get("pattern"), str):
         value["pattern"] = value["pattern"].replace(r"\Z", "$")
+    if isinstance(value, dict) and value.get("contentEncoding") == "base64":
+        value["pattern"] = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             _make_portable(each)

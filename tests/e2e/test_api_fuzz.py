@@ -7,6 +7,7 @@ takes out whatever the controller, the gateway or the notifier would run, open o
 import os
 import socket
 from collections import Counter
+from random import Random
 
 import hypothesis
 import pytest
@@ -24,7 +25,19 @@ from tests.cluster import Cluster, eventually
 
 EXAMPLES = int(os.environ.get("ROTA_FUZZ_EXAMPLES", 6))
 SEED = int(os.environ.get("ROTA_FUZZ_SEED", 1))
+IS_LONG = "ROTA_FUZZ_EXAMPLES" in os.environ
 HANG_S = 15
+AT_ONCE = {"wait_s": 0, "for_s": 0, "briefly": "true"}  # Or these routes would hold answers back.
+LIKELY = {
+    "job": ["1", "1", "2", "3", "3_1", "3_[0-2]"],
+    "workflow": ["1"],
+    "workflow_id": [1],
+    "version": ["1", "running"],
+    "directory": ["/"],
+    "script": ["IyEvYmluL3NoCg=="],
+}
+NEEDED = """type name spec payload specs jobs work schedule config changes signal nodes reason
+    reservation start_us duration_s token digest kind token_id producer users address""".split()  # noqa: SIM905
 CHECKS = [
     not_a_server_error,
     checks.status_code_conformance,
@@ -103,29 +116,43 @@ def test_the_document_is_valid_openapi(target):
     target[0].validate()
 
 
-@pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route.method} {route.path}")
-def test_generated_requests_get_documented_answers(target, route):
-    schema, session, dead_end = target
-    operation, statuses = schema[route.path][route.method], Counter()
-    names = route.parameters.__struct_fields__
-    at_once = {name: 0 for name in ("wait_s", "for_s") if name in names}
-    cases = operation.as_strategy()
-    if names or route.body_type:
-        cases |= operation.as_strategy(generation_mode=GenerationMode.NEGATIVE)
+def nudged(value, random):
+    """Most of what is generated fails the first check. This gets to the later ones."""
+    if isinstance(value, list):
+        return [nudged(each, random) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: random.choice(LIKELY[key]) if key in LIKELY else nudged(each, random)
+        for key, each in value.items()
+        if key in LIKELY or key in NEEDED or random.random() < 0.3
+    }
+
+
+def fuzz(target, route, cases, examples):
+    _, session, dead_end = target
+    names, statuses = route.parameters.__struct_fields__, Counter()
+    at_once = {name: value for name, value in AT_ONCE.items() if name in names}
 
     @hypothesis.seed(SEED)
     @hypothesis.settings(
-        max_examples=EXAMPLES * (5 if route.body_type else 1),
+        max_examples=examples,
         deadline=None,
         database=None,
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(cases)
-    def fuzz(case):
-        case.body = disarm(case.body, dead_end)
-        if at_once or "briefly" in names:  # To hold an answer back is these routes' job.
-            case.query = {**(case.query or {}), **(at_once or {"briefly": "true"})}
+    def send(case):
+        call(case)
+        case.path_parameters = nudged(case.path_parameters, random)
+        case.query, case.body = nudged(case.query, random), nudged(case.body, random)
+        if route.path == "/v1/jobs" and isinstance(case.body, dict):
+            case.body = case.body | {"command": "true", "script": ""}
+        call(case)
+
+    def call(case):
+        case.body, case.query = disarm(case.body, dead_end), {**(case.query or {}), **at_once}
         response = case.call(base_url="http://rota", session=session, timeout=HANG_S)
         statuses[response.status_code] += 1
         if response.status_code == 503 and route.path.endswith("/output"):
@@ -133,6 +160,31 @@ def test_generated_requests_get_documented_answers(target, route):
         else:
             case.validate_response(response, checks=CHECKS)
 
-    fuzz()
-    print(f"seed {SEED}: {dict(statuses)}")
-    assert statuses
+    random = Random(SEED)
+    send()
+    print(f"{route.method} {route.path}, seed {SEED}: {dict(statuses)}")
+    return statuses
+
+
+# The route that can change everything comes last, so that the others find their jobs.
+@pytest.mark.parametrize(
+    "route",
+    sorted(ROUTES, key=lambda route: route.path == "/v1/requests"),
+    ids=lambda route: f"{route.method} {route.path}",
+)
+def test_generated_requests_get_documented_answers(target, route):
+    operation = target[0][route.path][route.method]
+    statuses = fuzz(
+        target, route, operation.as_strategy(), EXAMPLES * (5 if route.body_type else 1)
+    )
+    assert statuses[200] or statuses[503], "nothing got past the first checks"
+    # For a body with many fields, schemathesis takes long to prepare the invalid ones.
+    has_query = len(route.parameters.__struct_fields__) > len(route.path_names)
+    if has_query or (route.body_type and IS_LONG):
+        invalid = operation.as_strategy(generation_mode=GenerationMode.NEGATIVE)
+        fuzz(target, route, invalid, EXAMPLES)
+
+
+def test_whatever_that_left_behind_can_be_read(target):
+    for route in (each for each in ROUTES if each.method == "GET"):
+        assert fuzz(target, route, target[0][route.path]["GET"].as_strategy(), EXAMPLES // 3)
