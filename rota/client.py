@@ -197,5 +197,7 @@ class Client:
         head, _, body = response.partition(b"\r\n\r\n")
         status = int(head.split(maxsplit=2)[1])
         if b"application/json" not in head:
+            if status == 400:
+                raise Refusal("the request is too long: its URL may have 8 KiB")
             raise RotaError(f"the gateway failed with status {status}; see {self.home.log_file}")
         return status, json.loads(body)

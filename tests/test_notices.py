@@ -51,7 +51,18 @@ def test_any_other_url_is_refused(url):
 
 
 @pytest.mark.parametrize(
-    "text", ["-Cfile", "|tee x", "/tmp/x", "a@b\nBcc: c@d", "a b", "a,,b", "<a@b>", "a," * 10 + "a"]
+    "text",
+    [
+        "-Cfile",
+        "|tee x",
+        "/tmp/x",
+        "a@b\nBcc: c@d",
+        "a b",
+        "a,,b",
+        "<a@b>",
+        "a.@b..c",
+        "a," * 10 + "a",
+    ],
 )
 def test_a_recipient_is_only_ever_an_address(text):
     with pytest.raises(Refusal) as caught:
@@ -71,7 +82,7 @@ def test_mail_types_are_slurms():
 )
 def test_a_jobs_name_stays_inside_the_subject(name):
     report = Report("job.ended", "c", 1, datetime.now(UTC), "7", name, "ann", JobState.FAILED)
-    text = compose(report, "FAIL", "msg_1", ["ann"], NotificationsConfig())
+    text = compose(report, "FAIL", "msg_1", ["ann", "b" * 81, "c" * 83], NotificationsConfig())
     message = email.message_from_bytes(text, policy=email.policy.default)
     assert "Bcc" not in message
     assert message["Subject"].isprintable()

@@ -56,7 +56,9 @@ class Courier:
                     await self._post(notice, _url_of(notice, config), settings.secret_version)
         except TimeoutError:
             raise Undelivered(f"no answer within {settings.timeout_s} s") from None
-        except (OSError, aiohttp.ClientError, ValueError) as error:
+        except (Undelivered, Undeliverable):
+            raise
+        except Exception as error:  # Whatever one receiver provokes must not stop the others.
             # Some of these quote the URL, which may be a user's secret.
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise Undelivered(cause[:MAX_ERROR_CHARACTERS]) from error

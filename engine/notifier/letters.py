@@ -41,15 +41,14 @@ def compose(
     report: Report, why: str, notice_id: str, to: list[str], settings: NotificationsConfig
 ) -> bytes:
     name = _as_text(report.name)
+    # These are checked ASCII. The mail library can fold a long one into an empty line.
+    head = [f"From: {settings.mail_from}"] if settings.mail_from else []
+    head += ["To: " + ",\n ".join(to), f"Message-ID: <{notice_id}@rota.invalid>", ""]
     message = EmailMessage(_POLICY)
-    if settings.mail_from:
-        message["From"] = settings.mail_from
-    message["To"] = ", ".join(to)
     outcome = f", {report.state}" * (report.type == "job.ended")
     outcome += f", ExitCode {report.exit_code}" * (report.exit_code is not None)
     message["Subject"] = f"Rota Job_id={report.id[:100]} Name={name} {_NEWS[why]}{outcome}"
     message["Date"] = report.time
-    message["Message-ID"] = f"<{notice_id}@{settings.mail_domain or 'rota.invalid'}>"
     message["Auto-Submitted"] = "auto-generated"
     facts = {
         "Cluster": report.cluster,
@@ -65,7 +64,7 @@ def compose(
     }
     lines = [f"{label + ':':11}{value}" for label, value in facts.items() if value is not None]
     message.set_content("\n".join(lines))
-    return message.as_bytes()
+    return "\n".join(head).encode() + message.as_bytes()
 
 
 def _as_text(name: str) -> str:

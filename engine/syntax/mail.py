@@ -6,12 +6,13 @@ from rota.engine.syntax import unknown
 from rota.errors import Refusal
 
 MAX_RECIPIENTS = 10
+MAX_ADDRESS_CHARACTERS = 254
 LIMIT_PERCENTAGES = {"TIME_LIMIT_50": 50, "TIME_LIMIT_80": 80, "TIME_LIMIT_90": 90}
 
 _ALL = frozenset({"BEGIN", "END", "FAIL", "REQUEUE", "INVALID_DEPEND"})
 _KNOWN = _ALL | {"ALL", "NONE", "ARRAY_TASKS", "STAGE_OUT", "TIME_LIMIT", *LIMIT_PERCENTAGES}
 # To sendmail, a leading - is an option, | a program and / a file.
-_ADDRESS = re.compile(r"\w[\w.+=-]{0,63}(@[A-Za-z0-9][A-Za-z0-9.-]{0,252})?", re.ASCII)
+_ADDRESS = re.compile(r"\w[\w+=-]*(\.[\w+=-]+)*(@\w[\w-]*(\.[\w-]+)*)?", re.ASCII)
 
 
 def parse_mail_types(text: str) -> frozenset[str]:
@@ -24,7 +25,7 @@ def parse_mail_types(text: str) -> frozenset[str]:
 
 
 def check_address(address: str, field: str) -> None:
-    if not _ADDRESS.fullmatch(address):
+    if len(address) > MAX_ADDRESS_CHARACTERS or not _ADDRESS.fullmatch(address):
         raise Refusal(f"{address[:80]!r} is not an address like ann or ann@example.org", field)
 
 

@@ -44,6 +44,7 @@ class Route:
         self.path_names = re.findall(r"\{(\w+)\}", self.path)
         hints = get_type_hints(handler, include_extras=True)
         self.answer_type, self.body_type = hints["return"], hints.get("body")
+        self._decoder = msgspec.json.Decoder(self.body_type) if self.body_type else None
         _, *parameters = inspect.signature(handler).parameters.values()
         fields: list[Any] = [
             (each.name, hints[each.name], *[each.default] * (each.default is not each.empty))
@@ -76,8 +77,8 @@ class Route:
         try:
             parsed = msgspec.convert(given | request.match_info, self.parameters, strict=False)
             found = msgspec.structs.asdict(parsed)
-            if self.body_type:
-                found["body"] = msgspec.json.decode(body, type=self.body_type)
+            if self._decoder:
+                found["body"] = self._decoder.decode(body)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Refusal(f"invalid request: {in_plain_words(str(error))}") from error
         return found
