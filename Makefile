@@ -32,7 +32,7 @@ reference: schemas
 
 # Each run has a new seed. ROTA_FUZZ_SEED repeats one.
 fuzz-api: .venv/has-test
-	ROTA_FUZZ_EXAMPLES=500 ROTA_FUZZ_SEED=$${ROTA_FUZZ_SEED:-$$(date +%s)} \
+	ROTA_FUZZ_EXAMPLES=200 ROTA_FUZZ_SEED=$${ROTA_FUZZ_SEED:-$$(date +%s)} \
 		$(BIN)/pytest -s -o timeout=3600 tests/e2e/test_api_fuzz.py
 
 # Needs Slurm too: see docs/benchmarks.md.

@@ -97,7 +97,8 @@ async def _answer(
 ) -> web.Response:
     headers = {}
     if key := route.paged_by:
-        limit, cursor = arguments.pop("limit"), arguments.pop("cursor")
+        take = arguments.__getitem__ if route.takes_cursor else arguments.pop
+        limit, cursor = take("limit"), take("cursor")
         answer, cursor = one_page(await route.handler(call, **arguments), key, limit, cursor)
         if cursor:
             headers["Link"] = f'<{request.rel_url.update_query(cursor=cursor)}>; rel="next"'

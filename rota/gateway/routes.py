@@ -23,18 +23,8 @@ Key = Callable[[Any], str]
 
 MAX_PAGE = 10_000
 
-_PAGING = [
-    (
-        "limit",
-        Annotated[int, Meta(ge=1, le=MAX_PAGE, description="Makes it one page of so many.")] | None,
-        None,
-    ),
-    (
-        "cursor",
-        Annotated[str, Meta(description="From the `Link` of the page before.")],
-        "",
-    ),
-]
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="Makes it one page of so many.")] | None
+Cursor = Annotated[str, Meta(description="From the `Link` of the page before.")]
 
 
 class Route:
@@ -51,7 +41,10 @@ class Route:
             for each in parameters
             if each.name != "body"
         ]
-        fields += _PAGING * bool(paged_by)
+        self.takes_cursor = "cursor" in hints
+        """So that it need not find what lies outside the page."""
+        if paged_by and not self.takes_cursor:
+            fields += [("limit", Limit, None), ("cursor", Cursor, "")]
         self.parameters = msgspec.defstruct(handler.__name__, fields, kw_only=True)
 
     @cached_property

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -143,6 +144,25 @@ def test_pages_neither_repeat_nor_miss_when_jobs_leave(site, client):
         client.job(page[0]).cancel()
         path = response.headers.get("Link", "").partition(">")[0][1:]
     assert seen == [job.id for job in jobs]
+
+
+def test_pages_of_ended_jobs_add_up_to_the_list(site, client):
+    array = client.submit("true", array="0-20:2", hold=True)
+    site.client.send("Cancel", job=f"{array.id}_[4,18]")
+    site.client.send("Release", job=f"{array.id}_[0,2,6-12:2]")
+    site.client.wait([f"{array.id}_[0-12:2]"])
+    client.submit("true", array="0-999", hold=True).cancel()
+    client.submit("true").wait()
+    for query in ("all&limit=1", "all&limit=4", "all&state=COMPLETED&limit=3"):
+        path, seen = f"/v1/jobs?{query}", []
+        while path:
+            response = call(site, "GET", path)
+            seen += json.load(response)
+            path = response.headers.get("Link", "").partition(">")[0][1:]
+        whole = site.client.get(f"/v1/jobs?{query.rpartition('&')[0]}")
+        assert seen == sorted(
+            whole, key=lambda each: list(map(int, re.findall(r"\d+", each["id"])))
+        )
 
 
 def test_a_stream_is_pushed_and_resumes_after_the_last_id(site, client):

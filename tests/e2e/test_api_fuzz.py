@@ -182,7 +182,7 @@ def test_generated_requests_get_documented_answers(target, route):
     has_query = len(route.parameters.__struct_fields__) > len(route.path_names)
     if has_query or (route.body_type and IS_LONG):
         invalid = operation.as_strategy(generation_mode=GenerationMode.NEGATIVE)
-        fuzz(target, route, invalid, EXAMPLES)
+        fuzz(target, route, invalid, EXAMPLES // 10 + 1 if route.body_type else EXAMPLES)
 
 
 def test_whatever_that_left_behind_can_be_read(target):

@@ -1,7 +1,6 @@
 """Routes that change things, and those that read jobs."""
 
 import asyncio
-import re
 from typing import Annotated, Literal, cast
 
 import msgspec
@@ -12,7 +11,7 @@ from rota.engine.controller.protocol import MAX_REQUESTS_PER_CALL
 from rota.errors import Forbidden, Refusal, Unavailable
 from rota.events import requests as rq
 from rota.events.model import JobState
-from rota.gateway import jobs, producers
+from rota.gateway import job_pages, jobs, producers
 from rota.gateway.answers import JobDetails, Output, PlannedAction, Submitted, Why
 from rota.gateway.api import Call
 from rota.gateway.endpoints.parameters import LONG_POLL_S, JobId, Users, WaitS
@@ -20,7 +19,7 @@ from rota.gateway.events import AnyEvent
 from rota.gateway.new_job import NewJob, as_request
 from rota.gateway.objects import JobObject
 from rota.gateway.reader import Reader
-from rota.gateway.routes import Routes
+from rota.gateway.routes import Cursor, Limit, Routes
 from rota.projections.state import Job
 
 WRITE_TIMEOUT_S = 20
@@ -83,26 +82,24 @@ async def cancel_job(call: Call, job: JobId) -> JobObject:
     return await call.ask(jobs.summed_up, job)
 
 
-def _place(job: JobObject) -> str:
-    """Its id, and then its first index."""
-    return "_".join(number.zfill(12) for number in re.findall("[0-9]+", job.id)[:2])
-
-
-@route("GET /v1/jobs", paged_by=_place)
+@route("GET /v1/jobs", paged_by=job_pages.place)
 async def list_jobs(
     call: Call,
     all: Annotated[bool, Meta(description="With the jobs that have ended.")] = False,
     start: Annotated[bool, Meta(description="Work out `expected_start`.")] = False,
     user: Users = (),
     state: tuple[JobState, ...] = (),
+    limit: Limit = None,
+    cursor: Cursor = "",
 ) -> list[JobObject]:
     """List pending and running jobs."""
-    found = await call.ask(jobs.list_jobs, all, start)
-    return [
-        each
-        for each in found
-        if (not user or each.user in user) and (not state or each.state in state)
-    ]
+
+    def fits(job: JobObject) -> bool:
+        return (not user or job.user in user) and (not state or job.state in state)
+
+    if all and limit:
+        return await call.ask(job_pages.around_cursor, start, fits, cursor, limit)
+    return list(filter(fits, await call.ask(jobs.list_jobs, all, start)))
 
 
 @route("GET /v1/jobs/{job}")
