@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo demo-kafka test test-cgroup lint schemas reference fuzz-api bench
+.PHONY: demo demo-kafka test test-cgroup lint schemas reference fuzz-api fuzz-requests bench
 
 demo: .venv/has-test
 	$(BIN)/python -m examples.demo
@@ -10,7 +10,7 @@ demo-kafka: .venv/has-test
 	$(BIN)/python -m examples.demo --kafka
 
 test: .venv/has-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # Needs root, and Debian's qemu-system-x86, busybox-static, cpio and kmod.
 test-cgroup: .venv/has-test
@@ -35,13 +35,18 @@ fuzz-api: .venv/has-test
 	ROTA_FUZZ_EXAMPLES=200 ROTA_FUZZ_SEED=$${ROTA_FUZZ_SEED:-$$(date +%s)} \
 		$(BIN)/pytest -s -o timeout=3600 tests/e2e/test_api_fuzz.py
 
+fuzz-requests: .venv/has-test
+	ROTA_FUZZ_SEEDS=400 $(BIN)/pytest tests/core/test_producers.py
+
 # Needs Slurm too: see docs/benchmarks.md.
 bench: .venv/has-test .venv/has-bench
 	$(BIN)/python -m compileall -q rota/ rota/engine/ rota/events/ rota/projections/
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.scheduler
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.site_policy
 	$(BIN)/python -m benchmarks.nodes
+	$(BIN)/python -m benchmarks.producers
 	$(BIN)/python -m benchmarks.workflows
 
 $(BIN)/pip:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rota.engine.decide.context import Context
 from rota.engine.decide.notices import check_notifications
-from rota.engine.decide.site_policy import check_site_policy
+from rota.engine.decide.site_policy import check_site_policy, doubts_about
 from rota.engine.scheduler.candidates import Catalogue
 from rota.engine.scheduler.plugins import PluginHost, is_storable
 from rota.engine.scheduler.site import Site
@@ -28,6 +28,8 @@ def reconfigure(context: Context, request: rq.Reconfigure) -> list[ev.Event]:
     unchanged = (cluster.config, cluster.config_source) == (request.config, request.source)
     if cluster.configured and unchanged and not context.scheduler.plugins.errors:
         return []
+    users = {usage.user for usage in context.state.usage.values()}
+    context.warnings += doubts_about(request.config, context.state.nodes, users)
     _warn_about_jobs(context, request.config)
     return [ev.ConfigApplied(request.config, request.source, request.restores)]
 

@@ -28,7 +28,7 @@ _STATES = {
     "OOM": "OUT_OF_MEMORY",
 }
 _SUSPENSIONS = {
-    "Preempted": "it was preempted, and goes on when its CPUs are free again",
+    "Preempted": "it was preempted, and goes on when its CPUs are free and the calendar allows",
     "TimeSlice": "it takes turns with other jobs of its partition",
     "Calendar": "it was delayed into dedicated time or an outage, and goes on afterwards",
 }

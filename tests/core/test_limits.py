@@ -2,7 +2,6 @@
 
 import pytest
 
-from rota.engine.decide.site_policy import doubts_about
 from rota.engine.outlook.reports import limit_use
 from rota.events.model import Hardware
 from tests.core.harness import HOUR, MINUTE, Cluster, at
@@ -280,11 +279,9 @@ def test_sub_accounts_count_towards_the_nearest_account_that_is_named(named, sta
 
 
 def test_a_name_that_is_probably_mistyped_is_doubted():
-    limit = {"users": ["labb", "ann", "zoe"], "hosts": ["gpuu", "n[1-9]"], "jobs": 1}
-    config = limited(
-        limit, groups={"lab": ["ann"]}, preemption={"mode": "suspend"}
-    ).state.cluster.config
-    off, user, host = doubts_about(config, ["n1"], [])
+    limit = {"name": "typo", "users": ["labb", "ann", "zoe"], "hosts": ["gpuu", "n[1-9]"], "jobs": 1}
+    reply = Cluster({"n1": 32}).configure(limits=[limit], groups={"lab": ["ann"]}, preemption={"mode": "suspend"})
+    off, user, host = reply.warnings
     assert ("is off" in off, "group lab meant" in user, "gpuu" in host) == (True, True, True)
 
 
