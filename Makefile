@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo demo-kafka test test-cgroup lint schemas reference fuzz-api fuzz-requests bench
+.PHONY: demo demo-kafka test test-long test-cgroup lint schemas reference fuzz-api fuzz-requests bench
 
 demo: .venv/has-test
 	$(BIN)/python -m examples.demo
@@ -11,6 +11,9 @@ demo-kafka: .venv/has-test
 
 test: .venv/has-test
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+test-long: .venv/has-test
+	$(BIN)/pytest --numprocesses=2 -m long
 
 # Needs root, and Debian's qemu-system-x86, busybox-static, cpio and kmod.
 test-cgroup: .venv/has-test

@@ -300,11 +300,13 @@ def test_nonsense_settings_are_refused(settings):
 
 
 @pytest.mark.timeout(900)
-def test_half_the_slowdown_of_easy_and_about_its_longest_wait(shared_data):
+@pytest.mark.parametrize("traces", ["KTH", pytest.param("KTH CTC", marks=pytest.mark.long)])
+def test_half_the_slowdown_of_easy_and_about_its_longest_wait(shared_data, traces):
     config = Config(SchedulerConfig("responsive"))
     slowdown_ratios = []
-    for name, (slowdown, longest_wait) in EASY.items():
-        trace = read_trace(shared_data / "traces" / name)
+    for name in traces.split():
+        (path,) = (shared_data / "traces").glob(f"{name}*")
+        trace, (slowdown, longest_wait) = read_trace(path), EASY[path.name]
         outcome = simulate(trace, pool(config, trace.cpus), load)
         assert outcome.max_wait <= 1.3 * longest_wait, name
         slowdown_ratios.append(outcome.mean_bounded_slowdown / slowdown)

@@ -7,6 +7,8 @@ import pytest
 
 from tests.cluster import Cluster
 
+LONG = pytest.mark.long
+
 # On 4 processors, the third job can pass the second, which waits for the first.
 JOBS = [(0, 100, 3, 100), (1, 50, 4, 50), (2, 500, 1, 90), (3, -1, 1, 10), (3, 10, 5, 10)]
 TRACE = "; MaxProcs: 4\n" + "".join(
@@ -25,8 +27,8 @@ def cli(tmp_path):
     [
         ("KTH", "fifo", 28481, 10075905909, 946685, 6814.9733, 0.685240),
         ("KTH", "easy", 28481, 194655880, 262194, 92.6877, 0.685613),
-        ("CTC", "fifo", 77199, 50608354046, 1730720, 3651.5662, 0.797227),
-        ("CTC", "easy", 77199, 1076386199, 303954, 48.8370, 0.835822),
+        pytest.param("CTC", "fifo", 77199, 50608354046, 1730720, 3651.5662, 0.797227, marks=LONG),
+        pytest.param("CTC", "easy", 77199, 1076386199, 303954, 48.8370, 0.835822, marks=LONG),
     ],
 )
 def test_real_traces_give_the_reference_totals(

@@ -98,7 +98,7 @@ def test_the_command_prints_toml_and_lists_the_rest_on_stderr(convert, tmp_path)
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == site.toml
     assert done.stderr.splitlines() == [
-        r"slurm.conf:4: not carried over: MailProg=/bin/\x1b[31mmail: Rota sends no mail",
+        r"slurm.conf:4: not carried over: MailProg=/bin/\x1b[31mmail: see [notifications]",
         "slurm.conf:6: not carried over: NewPass: Rota does not know this key",
         "not needed: AccountingStoragePass: the event log is Rota's record of jobs",
         "Imported 4 nodes and 1 partition.",

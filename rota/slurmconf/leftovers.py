@@ -92,7 +92,7 @@ _NOT_CARRIED = {
         SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg""",
     "one timeout, scripts.timeout_s, is for both": "PrologTimeout EpilogTimeout",
     "the CPUs and memory that are configured count, whatever the agent finds": "FastSchedule",
-    "Rota sends no mail": "MailProg MailDomain",
+    "see [notifications]": "MailProg MailDomain",
     "every user sees all jobs and partitions": "PrivateData Hidden",
     "any machine that reaches the gateway may submit": "AllocNodes",
     "a partition that takes no jobs refuses them": "Alternate",

@@ -2,6 +2,7 @@
 
 import random
 import socket
+import ssl
 import time
 from contextlib import ExitStack, suppress
 
@@ -84,7 +85,7 @@ def test_garbage_and_oversized_messages_end_only_their_own_connection(site, name
         b"GET /" + b"a" * 100_000 + b" HTTP/1.0\r\n\r\n",
     ):
         connection = connect(site, name)
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ssl.SSLEOFError):  # It may be closed before all is sent.
             connection.sendall(data)
         assert b"200 OK" not in rest_of(connection)
     all_is_well(site)

@@ -92,9 +92,9 @@ def test_nobody_reads_or_changes_anothers_job(shared, place, people):
     for words in (["cancel"], ["requeue"], ["signal", "KILL"]):
         assert "only an operator" in machine.fails(*words, job, user=bob)
     assert f"is {ann.name}'s" in machine.fails("run", "--jobid", job, "id", user=bob)
-    for words in (["show", job], ["history", job], ["queue"], ["status"]):
+    for words in (["show", job], ["history", job], ["queue"], ["status"], ["events"]):
         assert "sesame" not in str(machine.json(*words, user=bob))
-    for words in (["events"], ["down"], ["up"], ["node", "drain", "far", "--reason", "mine"]):
+    for words in (["verify"], ["down"], ["up"], ["node", "drain", "far", "--reason", "mine"]):
         machine.fails(*words, user=bob)
     machine.run("cancel", "--all", user=bob)
     assert shared.show(job)["state"] == "RUNNING"
