@@ -29,7 +29,7 @@ def reconfigure(context: Context, request: rq.Reconfigure) -> list[ev.Event]:
     if cluster.configured and unchanged and not context.scheduler.plugins.errors:
         return []
     users = {usage.user for usage in context.state.usage.values()}
-    context.warnings += doubts_about(request.config, context.state.nodes, users)
+    context.warnings.extend(doubts_about(request.config, context.state.nodes, users))
     _warn_about_jobs(context, request.config)
     return [ev.ConfigApplied(request.config, request.source, request.restores)]
 

@@ -279,8 +279,15 @@ def test_sub_accounts_count_towards_the_nearest_account_that_is_named(named, sta
 
 
 def test_a_name_that_is_probably_mistyped_is_doubted():
-    limit = {"name": "typo", "users": ["labb", "ann", "zoe"], "hosts": ["gpuu", "n[1-9]"], "jobs": 1}
-    reply = Cluster({"n1": 32}).configure(limits=[limit], groups={"lab": ["ann"]}, preemption={"mode": "suspend"})
+    limit = {
+        "name": "typo",
+        "users": ["labb", "ann", "zoe"],
+        "hosts": ["gpuu", "n[1-9]"],
+        "jobs": 1,
+    }
+    reply = Cluster({"n1": 32}).configure(
+        limits=[limit], groups={"lab": ["ann"]}, preemption={"mode": "suspend"}
+    )
     off, user, host = reply.warnings
     assert ("is off" in off, "group lab meant" in user, "gpuu" in host) == (True, True, True)
 
