@@ -56,7 +56,7 @@ def _schema(kind: kinds.Type, owner: str, defined: set[str]) -> Any:
 
 def _record(kind: kinds.StructType, defined: set[str]) -> dict[str, Any]:
     name = kind.cls.__name__
-    docs = _field_docs(kind.cls)
+    docs = field_docs(kind.cls)
     fields = []
     for field in kind.fields:
         owner = name + field.name.title()
@@ -71,7 +71,7 @@ def _record(kind: kinds.StructType, defined: set[str]) -> dict[str, Any]:
     return {"type": "record", "name": name, **doc, "fields": fields}
 
 
-def _field_docs(cls: type) -> dict[str, str]:
+def field_docs(cls: type) -> dict[str, str]:
     docs = {}
     for base in cls.__mro__[: cls.__mro__.index(msgspec.Struct)]:
         statements = list(ast.iter_child_nodes(ast.parse(inspect.getsource(base)).body[0]))

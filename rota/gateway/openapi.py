@@ -7,7 +7,7 @@ from typing import Any, get_origin
 
 import msgspec
 
-from rota.events.avro import _field_docs
+from rota.events.avro import field_docs
 from rota.gateway.answers import Problem
 from rota.gateway.routes import Route
 
@@ -115,7 +115,7 @@ def _structs(base: Any) -> Iterator[type]:
 def _describe_fields(cls: Any, component: dict[str, Any]) -> None:
     properties = component.get("properties", {})
     if properties and properties.keys() - {"type"} == set(cls.__struct_fields__) - {"type"}:
-        for name, text in _field_docs(cls).items():
+        for name, text in field_docs(cls).items():
             properties[name]["description"] = text
 
 

@@ -86,7 +86,7 @@ class Site(Cluster):
 )
 def test_an_id_and_a_command_are_enough_in_each_encoding(encode):
     site = Site()
-    outcome = site.write(encode(request_id="r1", command="make secret"))
+    outcome = site.write(encode(request_id="r1", command="make hunter2"))
     assert (type(outcome), outcome.request_id, outcome.job_id) == (ev.RequestAccepted, "r1", 1)
     job = site.state.jobs[1]
     assert (job.user, job.spec.name, job.spec.directory, site.state_of(1)) == (
@@ -95,7 +95,7 @@ def test_an_id_and_a_command_are_enough_in_each_encoding(encode):
         "~",
         "RUNNING",
     )
-    assert b"secret" not in msgspec.json.encode(site.events)
+    assert b"hunter2" not in msgspec.json.encode(site.events)
 
 
 def test_every_field_of_a_submission_has_its_effect():
