@@ -1,4 +1,4 @@
-"""The HTTP API, `rota events` and the Python client, on one embedded cluster."""
+"""The HTTP API, `rota events` and the Python client."""
 
 import http.client
 import json
@@ -20,8 +20,8 @@ HOOKS = "http://127.0.0.1:{port}/hooks"
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("api")) as cluster:
+def site(stores, tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("api"), *stores) as cluster:
         yield cluster.listen().up()
         assert "Traceback" not in cluster.messages()
 

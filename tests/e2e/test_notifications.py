@@ -63,7 +63,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def receiver():
+def receiver(stores):  # A new one for each pair.
     with Receiver() as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -72,8 +72,8 @@ def receiver():
 
 
 @pytest.fixture(scope="module")
-def site(receiver, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("notices")) as cluster:
+def site(receiver, stores, tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("notices"), *stores) as cluster:
         (sendmail := cluster.write("sendmail", SENDMAIL)).chmod(0o700)
         cluster.config = CONFIG.format(url=receiver.url, sendmail=sendmail)
         yield cluster.up(config=cluster.config)

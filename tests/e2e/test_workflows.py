@@ -32,8 +32,8 @@ env = {{ who = "ann" }}
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("flows")) as cluster:
+def cluster(stores, tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("flows"), *stores) as cluster:
         yield cluster.up("--gpus", "2")
         cluster.run("verify")
         assert "Traceback" not in cluster.messages()
