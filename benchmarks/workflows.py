@@ -62,11 +62,12 @@ def run(cluster, jobs):
 
     def accept():
         cluster.run("workflow", "run", path)
-        assert cluster.client.get("/v1/workflows/1")["jobs"] == jobs
+        assert cluster.client.get("/v1/workflows")[0]["jobs"] == jobs
 
     def fail_all():
+        made = cluster.client.get("/v1/workflows")[0]["id"]
         cluster.run("notify", "go")
-        while not (found := cluster.client.get("/v1/workflows/1/end"))["ended"]:
+        while not (found := cluster.client.get(f"/v1/workflows/{made}/end"))["ended"]:
             pass
         assert found["counts"] == {"FAILED": 1, "UPSTREAM_FAILED": jobs - 1}
 

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -33,7 +33,10 @@ _FLAT_LIST = re.compile(r"^(\S.*) = \[\n((?:    [^\s\[].*,\n)+)\]$", re.M)
 # TOML lets these through, but a terminal would act on them.
 _UNPRINTABLE = re.compile("[\t\x80-\x9f\u2028-\u202e\u2066-\u2069]")
 _LINE_WIDTH = 100
-_PLAIN_WORDS = {
+_PLAIN_WORDS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"Expected `str` matching regex '\^\[A-Za-z0-9_\]\[A-Za-z0-9(_\S*)\]\{0,(\d+)\}\S*'": (
+        lambda found: f"expected a name of up to {int(found[2]) + 1} letters, digits and {found[1]}"
+    ),
     r"Expected `str` matching regex '\^\[\^\S*'": "expected text without NUL",
     r"Expected `str` matching regex '\S*'": "expected a name of letters, digits and _.@-",
     r"Object missing required field": "missing key",

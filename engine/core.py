@@ -154,9 +154,12 @@ class Core:
     def _repeated_reply(self, user: str, request: rq.Request) -> rq.Reply | None:
         key = request_key(user, request.request_id)
         answered = self.state.requests.get(key, self.state.older_requests.get(key))
-        if isinstance(request, rq.SubmitWorkflow):
-            return rq.Reply(0, workflow_id=answered) if answered else self.arrivals.reply_to(key)
-        return None if answered is None else rq.Reply(0, answered or None)
+        is_job, is_workflow = isinstance(request, rq.Submit), isinstance(request, rq.SubmitWorkflow)
+        if answered is None:
+            return self.arrivals.reply_to(key) if is_workflow else None
+        if (bool(answered), self.state.was_a_job(answered)) != (is_job or is_workflow, is_job):
+            raise Refusal("this request id was used for another kind of request", "request_id")
+        return rq.Reply(0, workflow_id=answered) if is_workflow else rq.Reply(0, answered or None)
 
     def carry_out(self, context: Context, request: rq.Request) -> rq.Reply:
         """Raises Refusal. The caller has made sure that it is no repeat."""

@@ -24,7 +24,7 @@ class ProducerRequest(Value, frozen=True):
     command: str = ""
     """submit: run by /bin/sh. It is a secret, as the script and the environment are."""
     script: str = ""
-    """submit: in place of a command. It begins with #!, and its #SBATCH lines are not read."""
+    """submit: in place of a command. It begins with #!, and has no #SBATCH lines."""
     environment: dict[str, str] = field(default_factory=dict)
     name: Text = ""
     """submit: the job's name; the default is the producer's."""

@@ -13,17 +13,16 @@ from rota.projections.state import Graph, Recurrence, Stage, State, Workflow
 T = TypeVar("T")
 
 
-def _use_up(state: State, payload_id: int) -> None:
-    """Payloads share the jobs' ids. This one is no job, so it never counts as completed."""
-    state.next_job_id = payload_id + 1
-    ranges.assign(state.failures, payload_id, payload_id + 1, True)
+def _use_up(state: State, number: int) -> None:
+    state.next_job_id = number + 1
+    ranges.assign(state.not_jobs, number, number + 1, True)
 
 
 def _opened(state: State, event: ev.WorkflowOpened) -> None:
     at = event.workflow_id
     state.workflows[at] = Workflow(at, event.user, event.name, event.size, event.time_us)
     state.graphs[at] = Graph()
-    state.next_workflow_id = at + 1
+    _use_up(state, at)
 
 
 def _planned(state: State, event: ev.WorkflowPlanned) -> None:

@@ -372,11 +372,12 @@ class State(Struct):
     seq: int = 0
     time_us: int = 0
     next_job_id: int = 1
+    not_jobs: list[int] = []
+    """Ranges of the ids that went to workflows and payloads, so that no number means two things."""
     cluster: Cluster = field(default_factory=Cluster)
     tokens: dict[str, Token] = {}
     """By id."""
     producers: dict[str, Intake] = {}
-    next_workflow_id: int = 1
     workflows: dict[int, Workflow] = {}
     graphs: dict[int, Graph] = {}
     crons: dict[str, dict[str, Recurrence]] = {}
@@ -404,6 +405,9 @@ class State(Struct):
     # Two generations, so that old request ids are forgotten in one step.
     requests: dict[str, int] = {}
     older_requests: dict[str, int] = {}
+
+    def was_a_job(self, task_id: int) -> bool:
+        return 0 < task_id < self.next_job_id and not ranges.contains(self.not_jobs, task_id)
 
     def job(self, job_id: int) -> Job | None:
         return self.jobs.get(job_id) or self.ended.get(job_id)

@@ -66,6 +66,7 @@ class Options(TypedDict, total=False):
     webhook: str
 
 
+_PHASES = {"success": 0, "always": 1, "failure": 2}
 KEYS = ("run", "after", "when", "for_each", "env", *Options.__annotations__)
 
 
@@ -170,6 +171,8 @@ class Workflow:
                 choices.fields["array"], choices.origins["array"] = f"0-{tasks - 1}", "for_each"
             elif choices.fields.pop("throttle", None) and "throttle" in options:
                 raise Refusal("only a job with for_each can have one", "throttle")
+            if "retry_delay" in options and "retries" not in {**self._defaults, **options}:
+                raise Refusal("only a job with retries can have one", "retry_delay")
             self._kind_of[key] = len(self._kinds)
             self._kinds.append(choices)
         return self._kind_of[key]
@@ -189,16 +192,18 @@ class Workflow:
             if len(cycle) > 40:
                 cycle[20:-19] = [f"({len(cycle) - 39} more)"]
             raise _located(cycle[0], "after", f"a cycle: {' -> '.join(cycle)}") from error
-        # A handler that names no job comes after the whole of the rest.
-        closing: dict[str, _Job] = {}
-        main: dict[str, _Job] = {}
+        # A handler that names no job comes after the earlier phases, and takes its followers along.
+        phase_of: dict[str, int] = {}
         for name in order:
             job = jobs[name]
-            is_global = job.when != "success" and not job.after
-            (closing if is_global or not closing.keys().isdisjoint(job.after) else main)[name] = job
-        for name, job in closing.items():
-            closing[name] = job._replace(after=job.after or list(main))
-        return main | closing
+            phase_of[name] = max(map(phase_of.__getitem__, job.after), default=_PHASES[job.when])
+        ordered: dict[str, _Job] = {}
+        for phase in _PHASES.values():
+            earlier = list(ordered)
+            for name in (each for each in order if phase_of[each] == phase):
+                job = jobs[name]
+                ordered[name] = job._replace(after=earlier) if phase and not job.after else job
+        return ordered
 
 
 def hint(word: str, known: Iterable[str]) -> str:

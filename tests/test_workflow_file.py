@@ -85,3 +85,19 @@ def test_the_manuals_examples_are_valid(tmp_path):
     page = (Path(__file__).parents[1] / "docs/workflows.md").read_text()
     examples = re.findall(r"```toml\n(.*?)```", page, re.S)
     assert [len(read(tmp_path, each)["jobs"]) for each in examples] == [2, 4]
+
+
+def test_a_handler_for_failures_also_waits_for_the_cleanup_and_what_follows_it():
+    flow = Workflow()
+    flow.job("alert", "true", when="failure")
+    flow.job("page", "true", after="alert")
+    flow.job("clean", "true", when="always")
+    flow.job("post", "true", after="clean")
+    flow.job("work", "true")
+    assert {job["name"]: job["after"] for job in flow.graph()} == {
+        "work": [],
+        "clean": ["work"],
+        "post": ["clean"],
+        "alert": ["work", "clean", "post"],
+        "page": ["alert"],
+    }

@@ -49,7 +49,10 @@ def _resolve(state: State, user: str, written: Written) -> Condition:
         return Condition(f"{written}@{source}", kind, source=source, subject=str(written))
     if kind == "singleton":
         return Condition(kind, kind)
-    if not 0 < target < state.next_job_id:
+    if target in state.workflows:
+        advice = "let its last job run `rota notify NAME`, and depend on signal:NAME"
+        raise Refusal(f"{target} is a workflow, not a job; {advice}", "dependency")
+    if not state.was_a_job(target):
         cluster, local_id = divmod(target, 1 << _LOCAL_ID_BITS)
         federated = f" (in a Slurm federation it is job {local_id} of cluster {cluster})"
         problem = f"there is no job {target} to depend on"

@@ -37,7 +37,9 @@ class Context(NamedTuple):
     def select(self, text: str) -> tuple[Job | None, Ranges]:
         """No job means that it was retired."""
         selection = parse_selection(text)
-        if not 0 < selection.id < self.state.next_job_id:
+        if selection.id in self.state.workflows:
+            raise Refusal(f"{selection.id} is a workflow, not a job; see `rota workflow --help`")
+        if not self.state.was_a_job(selection.id):
             raise Refusal(f"there is no job {selection.id}")
         job = self.state.job(self.state.locate(selection.id)[0])
         return job, selection.tasks_of(job) if job else ()

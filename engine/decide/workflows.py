@@ -14,6 +14,7 @@ from rota.errors import Busy, Refusal
 from rota.events import requests as rq
 from rota.events import types as ev
 from rota.events.model import JobSpec, Recipe, StagePlan, WorkflowState
+from rota.projections import ranges
 from rota.projections.state import Workflow
 
 MAX_EDGES = 2_000_000
@@ -101,7 +102,7 @@ def _select_own(context: Context, workflow_id: int) -> Workflow | None:
     """None if it was retired."""
     workflow = context.state.workflows.get(workflow_id)
     is_arriving = workflow is not None and workflow.state is WorkflowState.ARRIVING
-    if workflow_id >= context.state.next_workflow_id or is_arriving:
+    if is_arriving or not ranges.contains(context.state.not_jobs, workflow_id):
         raise Refusal(f"there is no workflow {workflow_id}")
     if workflow and workflow.user != context.user:
         context.require(Role.OPERATOR, f"change workflow {workflow_id}, which is {workflow.user}'s")

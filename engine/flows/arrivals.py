@@ -83,7 +83,7 @@ class Arrivals:
             parts.append(part)
             if (checked := checked + len(part.stages)) < size:
                 yield True
-        at = state.next_workflow_id
+        at = state.next_job_id
         self._record(ev.WorkflowOpened(at, context.user, request.name, size), context.by)
         for part in parts:
             if len(parts) > 1:

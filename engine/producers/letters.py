@@ -3,6 +3,8 @@
 import re
 import tomllib
 from collections.abc import Callable
+from difflib import get_close_matches
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +12,6 @@ import msgspec
 from rota.engine.config_file import in_plain_words
 from rota.engine.config_types import to_config
 from rota.engine.producers.records import Registry, check_size, read_fields
-from rota.engine.syntax import unknown
 from rota.errors import Refusal
 from rota.events import requests as rq
 from rota.events.model import HOME, SIGNAL_NAME, JobSpec, Payload
@@ -89,7 +90,12 @@ def _id_in(fields: dict[str, Any]) -> str:
 
 def _checked(given: dict[str, Any]) -> ProducerRequest:
     if strangers := given.keys() - _BLANK.keys():
-        raise unknown("field", min(strangers)[:80], _BLANK, "")
+        name = min(strangers)[:80]
+        meant = [each for each in _BLANK if each.startswith(name)] or get_close_matches(
+            name, _BLANK
+        )
+        hint = f"did you mean {meant[0]}?" if meant else "see ProducerRequest.avsc"
+        raise Refusal(f"there is no field {name!r}; {hint}")
     return msgspec.convert(given, ProducerRequest)
 
 
@@ -113,10 +119,20 @@ def _submit(produced: ProducerRequest, given: dict[str, Any], producer: str) -> 
         produced.script.removeprefix("\ufeff").replace("\r\n", "\n")
         or f"#!/bin/sh\n{produced.command}\n"
     )
+    _check_script(script)
     environment = "".join([f"{name}={value}\0" for name, value in variables])
     return rq.Submit(
         msgspec.convert(spec, JobSpec), Payload(script.encode(), b"", environment.encode())
     )
+
+
+def _check_script(script: str) -> None:
+    if "\0" in script:
+        raise Refusal("a command or a script may hold no NUL")
+    if "#SBATCH" in script:
+        head = takewhile(lambda line: line.lstrip()[:1] in ("", "#"), script.split("\n"))
+        if any(line.startswith("#SBATCH") for line in head):
+            raise Refusal("#SBATCH lines are not read here; give their options as fields instead")
 
 
 def _signal(produced: ProducerRequest, *_: object) -> rq.Request:

@@ -77,7 +77,7 @@ def _own_zone() -> str:
 
 def _add(client: Client, options: argparse.Namespace, rest: list[str]) -> None:
     fields = {name: getattr(options, name) for name in ("name", "schedule", "overlap", "missed")}
-    fields["time_zone"] = options.time_zone or _own_zone()
+    fields["time_zone"] = _own_zone() if options.time_zone is None else options.time_zone
     if options.workflow:
         built = read_workflow(options.workflow)
         with naming(options.workflow, built):

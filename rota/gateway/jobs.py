@@ -104,7 +104,10 @@ def output_file(reader: Reader, text: str, stream: str) -> tuple[str, str, str]:
     job, tasks = reader.select(text)
     runs = reader.runs([job.id + tasks[0]]) if ranges.size(tasks) == 1 else []
     if not runs or not getattr(runs[0], stream):
-        raise NotFound(f"job {text} is not one task with an output file")
+        many = "is an array; name one task" * (ranges.size(tasks) > 1)
+        raise NotFound(
+            f"job {text} {many or ('has no output file' if runs else 'has not started')}"
+        )
     return job.user, runs[0].shares[0].node, getattr(runs[0], stream)
 
 

@@ -23,7 +23,7 @@ class NewJob(Struct, forbid_unknown_fields=True):
     command: str = ""
     """Run by /bin/sh."""
     script: str = ""
-    """It begins with #!, and its #SBATCH lines are not read."""
+    """It begins with #!, and has no #SBATCH lines."""
     environment: dict[str, str] = {}
     name: Text = ""
     directory: Text = ""
@@ -46,6 +46,7 @@ class NewJob(Struct, forbid_unknown_fields=True):
     throttle: Amount = 0
     dependency: Expression = ""
     hold: bool = False
+    retries: Amount = 0
     stdout: Text = ""
     stderr: Text = ""
     comment: Text = ""

@@ -73,7 +73,9 @@ class Route:
             if self._decoder:
                 found["body"] = self._decoder.decode(body)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise Refusal(f"invalid request: {in_plain_words(str(error))}") from error
+            at_fault = re.search(r"(\w+)(?:\[\S*\])?`$", str(error))
+            problem = f"invalid request: {in_plain_words(str(error))}"
+            raise Refusal(problem, at_fault[1] if at_fault else "") from error
         return found
 
 

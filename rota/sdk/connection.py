@@ -79,6 +79,8 @@ class Connection:
         self, submissions: Iterable[Submission | str], *, request_id: str | None = None
     ) -> list[Job]:
         """In few calls. Under the same `request_id`, a repeat submits only what is missing."""
+        if isinstance(submissions, str):
+            raise TypeError("submit_many takes several commands; for one, use submit")
         made = [Submission(each) if isinstance(each, str) else each for each in submissions]
         request_id = request_id or _new_id()
         requests = [
@@ -98,8 +100,6 @@ class Connection:
         (reply,) = self._send([graph.request() | {"request_id": request_id}], request_id)
         if "error" in reply:
             raise graph.explain(Refusal(reply["error"], reply.get("field", "")))
-        if not reply.get("workflow_id"):
-            raise Refusal("this request_id was used for another kind of request", "request_id")
         return WorkflowRun(self._client, reply["workflow_id"], tuple(reply.get("warnings", ())))
 
     def notify(self, signal: str) -> None:
@@ -114,8 +114,10 @@ class Connection:
     def jobs(
         self, *, user: str | None = None, states: Iterable[JobState | str] = (), ended: bool = False
     ) -> list[JobInfo]:
-        """The pending and running ones; with `ended`, all."""
-        query = urlencode({"all": int(ended), "user": user or "", "state": ",".join(states)})
+        """Those in `states`; or else the pending and running ones, and with `ended` all."""
+        wanted = [each.upper() for each in _listed(states)]
+        ended = ended or not {JobState.PENDING, JobState.RUNNING}.issuperset(wanted)
+        query = urlencode({"all": int(ended), "user": user or "", "state": ",".join(wanted)})
         return msgspec.convert(self._client.get(f"/v1/jobs?{query}"), list[JobInfo])
 
     def workflow(self, id: int) -> WorkflowRun:
@@ -159,9 +161,9 @@ class Connection:
         *,
         after: int | None = ...,
         follow: bool = ...,
-        jobs: Iterable[Job | int] = ...,
-        users: Iterable[str] = ...,
-        nodes: Iterable[str] = ...,
+        jobs: Iterable[Job | int] | None = ...,
+        users: Iterable[str] | None = ...,
+        nodes: Iterable[str] | None = ...,
     ) -> Iterator[Event]: ...
 
     @overload
@@ -170,9 +172,9 @@ class Connection:
         *types: type[E],
         after: int | None = ...,
         follow: bool = ...,
-        jobs: Iterable[Job | int] = ...,
-        users: Iterable[str] = ...,
-        nodes: Iterable[str] = ...,
+        jobs: Iterable[Job | int] | None = ...,
+        users: Iterable[str] | None = ...,
+        nodes: Iterable[str] | None = ...,
     ) -> Iterator[E]: ...
 
     def events(
@@ -180,17 +182,19 @@ class Connection:
         *types: type[Event],
         after: int | None = 0,
         follow: bool = False,
-        jobs: Iterable[Job | int] = (),
-        users: Iterable[str] = (),
-        nodes: Iterable[str] = (),
+        jobs: Iterable[Job | int] | None = None,
+        users: Iterable[str] | None = None,
+        nodes: Iterable[str] | None = None,
     ) -> Iterator[Event]:
         """Those after the event of that `seq`; with None, those after this call."""
-        filters = {
-            "type": [name for name, each in _EVENT_TYPES.items() if issubclass(each, types)],
-            "job": [job.id if isinstance(job, Job) else job for job in jobs],
-            "user": [users] if isinstance(users, str) else list(users),
-            "node": [nodes] if isinstance(nodes, str) else list(nodes),
-        }
+        if not all(isinstance(each, type) for each in types):
+            raise TypeError("events takes classes from rota.events.types, such as JobCompleted")
+        kinds = [name for name, each in _EVENT_TYPES.items() if issubclass(each, types)]
+        ids = None if jobs is None else [str(getattr(job, "id", job)) for job in jobs]
+        given = {"type": kinds if types else None, "job": ids, "user": users, "node": nodes}
+        filters = {name: _listed(each) for name, each in given.items() if each is not None}
+        if not all(filters.values()):  # To the gateway an empty filter would mean everything.
+            return iter(())
         if after is None:
             after = self._client.get("/v1/events?new")["next"]
         return (
@@ -214,10 +218,12 @@ class Connection:
     def _result(self, made: Submission, reply: dict[str, Any]) -> Job | Refusal:
         if "error" in reply:
             return Refusal(reply["error"], reply.get("field", ""))
-        if not reply.get("job_id"):
-            return Refusal("this request_id was used for another kind of request", "request_id")
         warnings = (*made.warnings, *reply.get("warnings", ()))
         return Job(self._client, str(reply["job_id"]), warnings)
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _new_id() -> str:

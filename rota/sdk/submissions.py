@@ -130,6 +130,8 @@ def _as_text(value: object) -> str:
     match value:
         case True:
             return ""
+        case timedelta() if value <= timedelta():  # To sbatch, 0 is no limit at all.
+            raise Refusal("a time limit must be more than zero", "time")
         case timedelta():
             return str(math.ceil(value / timedelta(minutes=1)))
         case datetime():
@@ -142,7 +144,7 @@ def _as_text(value: object) -> str:
 
 
 def _environment(choices: Choices, added: Mapping[str, str]) -> str:
-    if any(not name or "=" in name or "\0" in name + value for name, value in added.items()):
+    if any(not name or "=" in name or "\0" in f"{name}{value}" for name, value in added.items()):
         raise Refusal("a variable needs a name without =, and may hold no NUL", "env")
     kept = request.exported(str(choices.fields.get("_export", "ALL")))
     entries = [each for each in kept if os.fsdecode(each.partition(b"=")[0]) not in added]

@@ -11,6 +11,7 @@ from tests.core.harness import HOUR, PAYLOAD, Cluster, at, job_spec, workflow_re
 
 USERS = ["bob", "olga", "adam", "root"]
 RUNNING, PENDING, HELD = "1", "2", "3"
+FLOW, CANCELLED_FLOW = 4, 9
 
 
 def token(number, kind="user", subject="alice", **fields):
@@ -30,7 +31,7 @@ def cluster():
     cluster.do(rq.SetCron("c", "@daily", rq.Submit(job_spec(), PAYLOAD)), "alice")
     cluster.do(rq.AddRemote("far", "far:1", "rota_0"))
     cluster.do(workflow_request({"a": {"hold": True}}), "alice")
-    cluster.do(rq.CancelWorkflow(2), "alice")
+    cluster.do(rq.CancelWorkflow(CANCELLED_FLOW), "alice")
     cluster.disconnect("n2")
     return cluster
 
@@ -62,8 +63,8 @@ RIGHTS = [
     (rq.RevokeToken(token(1).id), "adam"),
     (rq.Inspect(), "bob"),
     (workflow_request({"a": {}}), "bob"),
-    (rq.CancelWorkflow(1), "olga"),
-    (rq.ResumeWorkflow(2), "olga"),
+    (rq.CancelWorkflow(FLOW), "olga"),
+    (rq.ResumeWorkflow(CANCELLED_FLOW), "olga"),
     (rq.SetCron("c", "@daily", rq.Submit(job_spec(), PAYLOAD)), "bob"),
     (rq.PauseCron("c", "alice"), "olga"),
     (rq.RemoveCron("c", "alice"), "olga"),

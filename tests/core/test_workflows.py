@@ -3,13 +3,14 @@
 import random
 from itertools import pairwise
 
+import msgspec
 import pytest
 
 from rota.engine.decide import workflows
 from rota.engine.flows import progress
 from rota.events import requests as rq
 from rota.events import types as ev
-from tests.core.harness import DAY, Cluster, workflow_request
+from tests.core.harness import DAY, PAYLOAD, Cluster, job_spec, workflow_request
 
 
 def stages(cluster, workflow=1):
@@ -166,3 +167,21 @@ def test_a_pause_holds_only_its_own_task_and_a_hold_or_cancellation_outlasts_it(
     cluster.advance(60)
     assert cluster.states_of(job) == ["CANCELLED", "PENDING", "RUNNING", "CANCELLED"]
     assert cluster.start_of(f"{job}_2") == 12
+
+
+def test_a_workflows_id_and_its_request_id_are_never_taken_for_a_jobs():
+    cluster = Cluster()
+    flow = msgspec.structs.replace(workflow_request({"a": {}}), request_id="flow")
+    job = rq.Submit(job_spec(), PAYLOAD, request_id="job")
+    job_id, made = cluster.do(job).job_id, cluster.do(flow).workflow_id
+    assert made != job_id
+    assert "is a workflow" in cluster.ask_to_submit(dependency=f"afterany:{made}").error
+    assert "is a workflow" in cluster.ask(rq.Cancel(str(made))).error
+    assert "no job" in cluster.ask_to_submit(dependency=f"afterany:{made + 1}").error
+    assert "no workflow" in cluster.ask(rq.CancelWorkflow(job_id)).error
+    cluster.do(rq.Notify("ready", request_id="other"))
+    for request in (job, flow, rq.Notify("ready", request_id="other")):
+        assert cluster.do(request).seq
+        for request_id in {"job", "flow", "other"} - {request.request_id}:
+            reply = cluster.ask(msgspec.structs.replace(request, request_id=request_id))
+            assert "another kind of request" in reply.error

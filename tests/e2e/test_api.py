@@ -201,6 +201,25 @@ def test_a_user_sees_no_others_tokens_or_webhooks(site, client):
     )
 
 
+def test_a_slip_is_refused_or_read_as_meant(site, client):
+    with pytest.raises(TypeError, match="several commands"):
+        client.submit_many("true")
+    with pytest.raises(rota.Refusal, match="more than zero"):
+        client.submit("true", time=timedelta(seconds=-5))
+    job = client.submit('test "$N" = 1', env={"N": 1})
+    job.wait().check()
+    assert job.id in [each.id for each in client.jobs(states="COMPLETED")]
+    assert list(client.events(jobs=[])) == []
+    for body, words in (
+        ({"script": "#!/bin/sh\n\n#SBATCH --hold\ntrue"}, "#SBATCH"),
+        ({"command": "a\0b"}, "NUL"),
+    ):
+        assert words in json.load(call(site, "POST", "/v1/jobs", body))["error"]
+    assert json.load(call(site, "GET", "/v1/jobs?limit=0"))["field"] == "limit"
+    assert call(site, "GET", "/v1/events?after=1&new").status == 400
+    assert "200 letters, digits and _./=-" in site.fails("notify", "a@b")
+
+
 def test_following_outlasts_a_gateway_and_the_owner_reads_while_it_is_down(site, client):
     events = client.events(JobEvent, after=None, follow=True)
     first = client.submit("true")

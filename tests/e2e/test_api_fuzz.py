@@ -30,8 +30,8 @@ HANG_S = 15
 AT_ONCE = {"wait_s": 0, "for_s": 0, "briefly": "true"}  # Or these routes would hold answers back.
 LIKELY = {
     "job": ["1", "1", "2", "3", "3_1", "3_[0-2]"],
-    "workflow": ["1"],
-    "workflow_id": [1],
+    "workflow": ["7"],
+    "workflow_id": [7],
     "version": ["1", "running"],
     "directory": ["/"],
     "script": ["IyEvYmluL3NoCg=="],
@@ -93,7 +93,7 @@ def target(tmp_path_factory):
         cluster.wait(cluster.send("true", stdout="/dev/null"))
         cluster.send("true", hold=True)
         cluster.send("true", hold=True, array="0-3")
-        cluster.run("workflow", "run", cluster.write("w.toml", WORKFLOW))
+        assert cluster.json("workflow", "run", cluster.write("w.toml", WORKFLOW))["id"] == 7
         agent.terminate()
         agent.wait()
         eventually(lambda: not cluster.home.pid_of("keeper"))

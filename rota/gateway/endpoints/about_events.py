@@ -49,7 +49,13 @@ async def read_events(
     With `wait_s`, an empty page at the log's end is held back until an event fits.
     """
     wanted = EventFilter(type, job, user, node)
-    return await _next_page(call, wanted, None if new else after, limit, wait_s)
+    return await _next_page(call, wanted, _beginning(after, new), limit, wait_s)
+
+
+def _beginning(after: int, new: bool) -> int | None:
+    if new and after:
+        raise Refusal("give either after or new", "new")
+    return None if new else after
 
 
 async def _next_page(
@@ -78,7 +84,7 @@ async def stream_events(
 
     Each has its `seq` as `id`, and its JSON as `data`. A `Last-Event-ID` header replaces `after`.
     """
-    wanted, position = EventFilter(type, job, user, node), None if new else after
+    wanted, position = EventFilter(type, job, user, node), _beginning(after, new)
     if last := call.headers.get("Last-Event-ID"):
         if not (last.isascii() and last.isdigit() and len(last) < 19):
             raise Refusal("Last-Event-ID must be the number of an event")

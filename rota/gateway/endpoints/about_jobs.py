@@ -66,8 +66,6 @@ async def _send(call: Call, request: rq.AnyRequest) -> rq.Reply:
 async def submit_job(call: Call, body: NewJob) -> Submitted:
     """Submit one job."""
     reply = await _send(call, as_request(body))
-    if not reply.job_id:
-        raise Refusal("this request_id was used for another kind of request", "request_id")
     return Submitted(str(reply.job_id), reply.seq, reply.warnings)
 
 
