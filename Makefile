@@ -48,9 +48,10 @@ bench: .venv/has-test .venv/has-bench
 	$(BIN)/python -m benchmarks.scheduler
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.site_policy
-	$(BIN)/python -m benchmarks.nodes
+	$(BIN)/python -m benchmarks.nodes --seconds 20
 	$(BIN)/python -m benchmarks.producers
 	$(BIN)/python -m benchmarks.workflows
+	$(BIN)/python -m benchmarks.workflows --kafka
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rota needs Python 3.11+")'
