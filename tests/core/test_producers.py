@@ -9,6 +9,7 @@ import fastavro
 import msgspec
 import pytest
 
+from rota.engine.producers import letters
 from rota.engine.producers.answers import answer_all
 from rota.engine.producers.letters import open_letter
 from rota.engine.producers.records import writer_schema
@@ -18,6 +19,7 @@ from rota.events import types as ev
 from rota.events.codec import load_schema
 from rota.events.model import Producer
 from rota.events.produced import MAX_RECORD_BYTES, ProducerRequest
+from rota.gateway.new_job import NewJob
 from rota.projections import fold
 from tests.core.harness import Cluster
 
@@ -255,3 +257,8 @@ def test_fuzzed_records_each_get_one_event_that_can_be_stored(seed):
     events = site.events_of(ev.RecordEvent)
     assert [event.offset for event in events] == list(range(2000))
     assert {ev.RequestAccepted, ev.RequestRefused} <= set(map(type, events))
+
+
+def test_http_takes_every_field_of_a_producers_submission():
+    _, optional, _ = letters._ACTIONS["submit"]
+    assert optional <= set(NewJob.__struct_fields__)
