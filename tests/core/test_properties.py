@@ -122,14 +122,7 @@ def test_every_task_ends_and_none_starts_before_its_dependencies(policy, seed):
 def test_passes_that_pause_while_things_happen_break_nothing(policy, seed):
     workload = Workload(seed, policy)
     cluster = workload.cluster
-    cluster.schedules = False
-    for _ in range(120):
-        workload.step()
-        for _ in range(workload.rng.randrange(4)):
-            cluster.core.schedule(lambda: workload.chance(0.5))
-            cluster.settle()
-        assert cluster.errors == []
-    cluster.schedules = True
+    workload.run_with_pauses(120)
     workload.drain()
     check_that_all_ended_in_order(cluster)
     assert cluster.core.scheduler.indexes.cycles == []

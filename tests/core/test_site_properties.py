@@ -348,14 +348,7 @@ def test_no_cap_is_exceeded_no_job_is_in_a_forbidden_window_and_nothing_leaks(po
 def test_the_same_holds_when_passes_pause(policy, seed):
     workload = SiteWorkload(seed, policy)
     cluster = workload.cluster
-    cluster.schedules = False
-    for _ in range(100):
-        workload.step()
-        for _ in range(workload.rng.randrange(4)):
-            cluster.core.schedule(lambda: workload.chance(0.5))
-            cluster.settle()
-        assert cluster.errors == []
-    cluster.schedules = True
+    workload.run_with_pauses(100)
     workload.drain()
     auditor = Auditor()
     auditor.check_spell = lambda *_: check_running_cpus(auditor.state)  # Timers are missed here.

@@ -195,6 +195,18 @@ class Workload:
             self.step()
         return self.cluster
 
+    def run_with_pauses(self, steps):
+        """Passes stop at random points, and things happen before they go on."""
+        cluster = self.cluster
+        cluster.schedules = False
+        for _ in range(steps):
+            self.step()
+            for _ in range(self.rng.randrange(4)):
+                cluster.core.schedule(lambda: self.chance(0.5))
+                cluster.settle()
+            assert cluster.errors == []
+        cluster.schedules = True
+
     def drain(self):
         """Mends what was broken on purpose, and waits, without the help of a periodic pass."""
         cluster = self.cluster
